@@ -1,0 +1,130 @@
+import { type Dispatcher, Pool } from 'undici';
+import { messageOf, type SendAnswer } from '../../src/adapter/index.js';
+
+export interface Request {
+  method: Dispatcher.HttpMethod;
+  path: string;
+  headers: Record<string, string>;
+  body?: string;
+  signal: AbortSignal;
+  /** Asked once connected, just before the first byte is written. */
+  mayStart?: () => boolean;
+}
+
+export interface Response {
+  status: number;
+  header(name: string): string | undefined;
+  text: string;
+  /** The body was cut short, by the cap or by the connection. */
+  truncated: boolean;
+}
+
+export interface NoResponse {
+  status?: undefined;
+  /** False only if no byte of the request can have left. */
+  started: boolean;
+  reason: string;
+}
+
+/** One request is one request: nothing here retries or follows a redirect. */
+export class HttpClient {
+  readonly #origin: string;
+  readonly #maxBytes: number;
+  #pool: Pool | undefined;
+
+  constructor(origin: string, maxBytes: number) {
+    this.#origin = origin;
+    this.#maxBytes = maxBytes;
+  }
+
+  /** Never rejects. `dispatch` shows when writing starts, so no error code has to be trusted for that. */
+  request({ signal, mayStart, ...request }: Request): Promise<Response | NoResponse> {
+    // The signal is the only time-out once connected.
+    const pool = (this.#pool ??= new Pool(this.#origin, { headersTimeout: 0, bodyTimeout: 0 }));
+    return new Promise((resolve) => {
+      const chunks: Buffer[] = [];
+      let size = 0;
+      let running: Dispatcher.DispatchController | undefined;
+      let head: Pick<Response, 'status' | 'header'> | undefined;
+
+      const end = (error?: unknown): void => {
+        signal.removeEventListener('abort', abort);
+        if (head === undefined) resolve({ started: running !== undefined, reason: messageOf(error) });
+        else resolve({ ...head, text: Buffer.concat(chunks).toString('utf8', 0, this.#maxBytes), truncated: error !== undefined });
+      };
+      const abort = (): void => {
+        running?.abort(signal.reason as Error);
+        end(signal.reason);
+      };
+      if (signal.aborted) return abort();
+      signal.addEventListener('abort', abort);
+
+      pool.dispatch({ ...request, idempotent: false }, {
+        onRequestStart: (controller) => {
+          if (signal.aborted || mayStart?.() === false) controller.abort(new Error('called off before it was written'));
+          else running = controller;
+        },
+        onResponseStart: (_controller, status, headers) => {
+          if (status >= 200) head = { status, header: (name) => [headers[name]].flat()[0] };
+        },
+        onResponseData: (controller, chunk) => {
+          chunks.push(chunk);
+          if ((size += chunk.length) > this.#maxBytes) controller.abort(new Error('the response is too long'));
+        },
+        onResponseEnd: () => end(),
+        onResponseError: (_controller, error) => end(error),
+      });
+    });
+  }
+
+  async close(): Promise<void> {
+    const pool = this.#pool;
+    this.#pool = undefined;
+    await pool?.close();
+  }
+}
+
+/** The body as JSON data if it is JSON, else as text. Integers that a double would round become strings. */
+export function bodyOf({ text }: Response): unknown {
+  const keepDigits = (token: string): string => (/^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token)) ? `"${token}"` : token);
+  try {
+    const data: unknown = JSON.parse(text);
+    return /\d{16}/.test(text) ? JSON.parse(text.replace(/"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*/g, keepDigits)) : data;
+  } catch {
+    return text === '' ? null : text;
+  }
+}
+
+export function describe(response: Response | NoResponse): string {
+  if (response.status === undefined) return response.reason;
+  // Not shortened here: a cut could leave half of a secret, which the relay would not recognise.
+  const text = response.text.trim();
+  return text === '' ? `HTTP ${response.status}` : `HTTP ${response.status}: ${text}`;
+}
+
+/** Retry-After is seconds or a date. A date is read against the server's own clock where it gives one. */
+export function retryAfterMs(response: Response): number | undefined {
+  const value = response.header('retry-after')?.trim();
+  if (!value) return undefined;
+  return /^\d+(\.\d+)?$/.test(value) ? Number(value) * 1000 : msUntil(response, Date.parse(value));
+}
+
+export function msUntil(response: Response, epochMs: number): number | undefined {
+  const ms = epochMs - (Date.parse(response.header('date') ?? '') || Date.now());
+  return ms > 0 ? ms : undefined;
+}
+
+/** What anything but a 2xx means by HTTP's own rules. */
+export function setback(response: Response | NoResponse): SendAnswer {
+  const reason = describe(response);
+  if (response.status === undefined) return response.started ? { outcome: 'uncertain', reason } : { outcome: 'retry', reason, pause: true };
+
+  const { status } = response;
+  const wait = { reason, retryAfterMs: retryAfterMs(response) };
+  if ([401, 403, 407, 429].includes(status)) return { outcome: 'retry', pause: true, ...wait };
+  if ([408, 421, 425].includes(status)) return { outcome: 'retry', ...wait };
+  if ([301, 307, 308].includes(status)) return { outcome: 'retry', pause: true, reason: `HTTP ${status}: redirects are not followed; configure the new address` };
+  if (status >= 400 && status < 500) return { outcome: 'refused', reason };
+  // A gateway answers 502 to 504 also after it passed the request on, and 302 or 303 often follows success.
+  return { outcome: 'uncertain', pause: status >= 502 && status <= 504, ...wait };
+}

@@ -1,0 +1,181 @@
+-- An unfinished effect is in exactly one place: a row of `queue`, a member of a claim, or at rest
+-- with `ledger.state` set. The ordinary path (queue, claim, outcome) never updates the ledger.
+--
+-- Lock order: workflow, ledger row, queue row, destination. Agents may pause holding theirs, so a
+-- relay skips what is locked and comes back.
+
+-- One order for effect ids, places in line and history.
+create sequence outfence.seq;
+
+create table outfence.installation (
+  only_row boolean primary key default true check (only_row),
+  stamp_secret text not null
+);
+insert into outfence.installation (stamp_secret)
+values (replace(gen_random_uuid()::text || gen_random_uuid()::text, '-', ''));
+
+create table outfence.workflows (
+  id bigint generated always as identity,
+  epoch bigint not null,
+  expires_at timestamptz not null,
+  ttl_ms integer not null,
+  released boolean not null,
+  name text collate "C" primary key,
+  owner text not null,
+  -- This makes epoch and released key columns: changing them conflicts with a writer's
+  -- FOR KEY SHARE, while a renewal does not.
+  constraint workflows_fence unique (id, epoch, released)
+) with (fillfactor = 90);
+
+create table outfence.ledger (
+  id bigint primary key,
+  workflow_id bigint not null,
+  epoch bigint not null,
+  written_epoch bigint not null,
+  created_at timestamptz not null default clock_timestamp(),
+  last_attempt integer not null default 0,     -- the newest attempt that has been reported
+  attempts integer not null default 0,         -- how many of those count against the limit
+  ordered boolean not null,
+  irreversible boolean not null,
+  handed_off boolean not null default false,   -- its author released, so takeovers carry it along
+  discarded boolean not null default false,    -- it must not be sent again
+  holds_line boolean not null default false,   -- attempted and unresolved
+  partial boolean not null default false,
+  workflow text collate "C" not null,
+  key text collate "C" not null,
+  destination text collate "C" not null,
+  payload text not null,                       -- JSON, kept as text so that promotion only copies it
+  filled text,                                 -- the payload with its dependencies' results put in
+  may_differ text[],
+  after bigint[],
+  expires_at timestamptz,
+  approval text check (approval in ('required', 'granted')),
+
+  state text check (state in ('waiting', 'awaiting_approval', 'fenced', 'uncertain', 'needs_review')),
+  reason text,
+  changed_at timestamptz,
+  due_at timestamptz,                          -- notBefore, then the next retry or look-up
+  waits_for bigint,
+  position bigint,                             -- its place in the queue, where that is not its id
+
+  in_doubt integer[],                          -- attempts that may have landed
+  unseen integer[],                            -- those of them that no relay saw end
+  first_attempt_at timestamptz,
+  doubted_at timestamptz,
+  target text,                                 -- where the attempts in doubt went
+  dedupes_until timestamptz,
+  resend_by timestamptz,                       -- the reconciler's short permit to resend in doubt
+
+  constraint ledger_key unique (workflow_id, key),
+  constraint ledger_doubt_sticks
+    check (in_doubt is null or state is null or state in ('uncertain', 'needs_review')),
+  constraint ledger_uncertain_has_doubt
+    check (in_doubt is not null or state is null or state not in ('uncertain', 'needs_review'))
+);
+create index ledger_at_rest on outfence.ledger (workflow_id) where state is not null;
+create index ledger_uncertain on outfence.ledger (destination, due_at) where state = 'uncertain';
+create index ledger_dependents on outfence.ledger (waits_for) where waits_for is not null;
+create index ledger_holders on outfence.ledger (destination, workflow_id) where holds_line;
+
+-- Effects that are ready. Writers only append; promotion parks those whose line is busy.
+create table outfence.queue (
+  position bigint not null,
+  effect_id bigint not null,
+  workflow_id bigint not null,
+  bytes integer not null,
+  ordered boolean not null,
+  parked boolean not null default false,
+  destination text collate "C" not null,
+  send_by timestamptz,
+  target text                                  -- set for a resend that relies on deduplication there
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = false);
+create index queue_ready on outfence.queue (destination, position) where not parked;
+create index queue_lines on outfence.queue (parked, workflow_id, destination, position);
+
+-- One row for each promoted batch. The arrays run in step and hold the members not yet recorded.
+create table outfence.claims (
+  id uuid primary key,
+  seq bigint not null,
+  promoted_at timestamptz not null,
+  deadline timestamptz not null,
+  dedupe_ms bigint,
+  destination text collate "C" not null,
+  relay text not null,
+  target text not null,
+  effect_ids bigint[] not null,
+  workflow_ids bigint[] not null,
+  epochs bigint[] not null,
+  ordered boolean[] not null
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 500, vacuum_truncate = false);
+-- Compressing these short-lived arrays costs more than writing them.
+alter table outfence.claims
+  alter effect_ids set storage external, alter workflow_ids set storage external,
+  alter epochs set storage external, alter ordered set storage external;
+create index claims_destination on outfence.claims (destination) with (deduplicate_items = off);
+
+-- Lines that came free and effects that finished, until a relay moves up what waited for them.
+create table outfence.turns (
+  destination text collate "C" not null,
+  workflow_ids bigint[],
+  effect_ids bigint[]
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 500, vacuum_truncate = false);
+alter table outfence.turns alter workflow_ids set storage external, alter effect_ids set storage external;
+create index turns_destination on outfence.turns (destination) with (deduplicate_items = off);
+
+-- Requests to look at an effect again. A needless one does no harm.
+create table outfence.timers (
+  due_at timestamptz not null,
+  effect_id bigint not null
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = false);
+create index timers_due on outfence.timers (due_at, effect_id);
+
+create table outfence.outcomes (
+  effect_id bigint primary key,
+  at timestamptz not null,
+  -- Set for a first attempt that delivered, whose history is derived from this row.
+  seq bigint,
+  attempt_seq bigint,
+  attempt_epoch bigint,
+  attempted_at timestamptz,
+  attempt integer,                             -- the attempt whose receipt settled it, if one did
+  status text not null,
+  reason text,
+  result jsonb,
+  decided_by text
+);
+create index outcomes_failed on outfence.outcomes (at) where status = 'failed' and decided_by is null;
+
+create table outfence.events (
+  workflow_id bigint not null,
+  seq bigint not null default nextval('outfence.seq'),
+  at timestamptz not null default clock_timestamp(),
+  epoch bigint not null,
+  effect_id bigint,
+  type text not null,
+  detail jsonb
+);
+create index events_workflow on outfence.events (workflow_id, effect_id);
+
+create table outfence.findings (
+  effect_id bigint not null,
+  kind text not null check (kind in ('duplicate_commit', 'landed_after_failure')),
+  at timestamptz not null default clock_timestamp(),
+  reason text not null,
+  primary key (effect_id, kind)
+);
+
+-- Shared by all relays.
+create table outfence.destinations (
+  name text collate "C" primary key,
+  strikes integer not null default 0,          -- pauses since it last answered properly
+  paused_until timestamptz,
+  pause_reason text,
+  rate_at timestamptz                          -- when the rate limit's bucket is full again
+) with (fillfactor = 50);
+
+create table outfence.relays (
+  id text primary key,
+  destinations text[] not null,
+  started_at timestamptz not null default clock_timestamp(),
+  alive_until timestamptz not null
+);

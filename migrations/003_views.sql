@@ -1,0 +1,82 @@
+-- `effects` and `history` are public. Both are derived, so the ordinary path writes nothing for them.
+
+create view outfence.in_flight as
+select id as claim_id, seq, promoted_at, destination, relay, target,
+  unnest(effect_ids) as effect_id, unnest(workflow_ids) as workflow_id,
+  unnest(epochs) as epoch, unnest(ordered) as ordered
+from outfence.claims
+where destination > '';  -- lets a scan use the index, which stays small between vacuums
+
+create function outfence.why_queued(workflow_id bigint, destination text, place bigint) returns text
+language plpgsql stable as $$
+begin
+  return coalesce(
+    (select 'waiting for its turn' from outfence.queue q
+     where q.parked and q.workflow_id = why_queued.workflow_id
+       and q.destination = why_queued.destination and q.position = place),
+    (select 'waiting for the paused destination: ' || d.pause_reason from outfence.destinations d
+     where d.name = destination and d.strikes > 0),
+    (select 'waiting for its turn at the relay' from outfence.relays r
+     where destination = any (r.destinations) and r.alive_until > statement_timestamp() limit 1),
+    'waiting for a relay: none serves this destination');
+end $$;
+
+create view outfence.effects as
+select l.workflow, l.key, l.destination, l.epoch,
+  case
+    when o.status is not null then o.status
+    when l.state = 'waiting' then 'pending'
+    when l.state is not null then l.state
+    when l.id in (select effect_id from outfence.in_flight) then 'sending'
+    when l.in_doubt is not null then 'uncertain'
+    else 'pending'
+  end as status,
+  case
+    when o.status is not null then o.reason
+    when l.state is not null then l.reason
+    when l.id in (select effect_id from outfence.in_flight) then null
+    else concat_ws('; ', l.reason, outfence.why_queued(l.workflow_id, l.destination, coalesce(l.position, l.id)))
+  end as reason,
+  l.attempts + (o.seq is not null or l.id in (select effect_id from outfence.in_flight))::integer as attempts,
+  coalesce(l.filled, l.payload)::jsonb as payload,
+  o.result,
+  l.created_at,
+  coalesce(o.at, l.changed_at, l.created_at) as updated_at,
+  l.id, l.workflow_id
+from outfence.ledger l
+left join outfence.outcomes o on o.effect_id = l.id;
+
+create view outfence.history as
+select w.name as workflow, h.seq, h.at, h.type, h.epoch, h.key, h.detail
+from outfence.workflows w
+cross join lateral (
+  select e.seq, e.at, e.type, e.epoch, (select key from outfence.ledger where id = e.effect_id), e.detail
+  from outfence.events e where e.workflow_id = w.id
+  union all
+  select l.id, l.created_at, 'effect_enqueued', l.written_epoch, l.key, null
+  from outfence.ledger l where l.workflow_id = w.id
+  union all
+  select f.seq, f.promoted_at, 'effect_attempted', f.epoch, l.key,
+    jsonb_build_object('attempt', l.last_attempt + 1, 'relay', f.relay, 'target', f.target)
+  from outfence.in_flight f join outfence.ledger l on l.id = f.effect_id where f.workflow_id = w.id
+  union all
+  select step.seq, step.at, step.type, o.attempt_epoch, l.key, jsonb_build_object('attempt', o.attempt)
+  from outfence.ledger l
+  join outfence.outcomes o on o.effect_id = l.id and o.seq is not null
+  cross join lateral (
+    values (o.attempt_seq, o.attempted_at, 'effect_attempted'), (o.seq, o.at, 'effect_committed')
+  ) step (seq, at, type)
+  where l.workflow_id = w.id
+) h;
+
+-- Read in one snapshot, so an effect on its way from one place to the next is seen in one of them.
+create view outfence.unfinished as
+select * from (
+  select effect_id, workflow_id from outfence.queue where parked in (false, true)
+  union all
+  select effect_id, workflow_id from outfence.in_flight
+  union all
+  select id, workflow_id from outfence.ledger where state is not null
+) u
+-- A late receipt can finish an effect while its resend is still in a claim.
+where (select true from outfence.outcomes o where o.effect_id = u.effect_id) is null;

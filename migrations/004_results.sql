@@ -1,0 +1,68 @@
+-- Passing results on. In an effect with `after`, {"$result": key, "path": "a.b"} stands for a value
+-- of that effect's result, and {"$text": [...]} or {"$html": [...]} joins strings and such values.
+-- Strings are never searched for placeholders, so users' text stays text.
+
+create function outfence.fill(node jsonb, results jsonb) returns jsonb language plpgsql immutable as $$
+declare
+  value jsonb;
+begin
+  if jsonb_typeof(node) = 'array' then
+    return (select coalesce(jsonb_agg(outfence.fill(item, results) order by n), '[]')
+            from jsonb_array_elements(node) with ordinality t (item, n));
+  elsif jsonb_typeof(node) <> 'object' then
+    return node;
+  elsif node ? '$result' then
+    value := results -> (node ->> '$result') #> coalesce(string_to_array(node ->> 'path', '.'), '{}');
+    if value is null or value = 'null' then
+      raise data_exception using message =
+        format('the result of "%s" has no value at "%s"', node ->> '$result', coalesce(node ->> 'path', ''));
+    end if;
+    return value;
+  elsif node ?| '{$text,$html}' then
+    return (
+      select to_jsonb(coalesce(string_agg(
+        case when node ? '$html' and jsonb_typeof(part) = 'object'
+          then replace(replace(replace(replace(replace(piece,
+            '&', '&amp;'), '<', '&lt;'), '>', '&gt;'), '"', '&quot;'), '''', '&#39;')
+          else piece
+        end, '' order by n), ''))
+      from jsonb_array_elements(coalesce(node -> '$text', node -> '$html')) with ordinality t (part, n),
+        lateral (select outfence.fill(part, results) #>> '{}') p (piece));
+  end if;
+  return (select coalesce(jsonb_object_agg(field, outfence.fill(item, results)), '{}')
+          from jsonb_each(node) t (field, item));
+end $$;
+
+create function outfence.results_of(ids bigint[]) returns jsonb language sql stable
+return (select jsonb_object_agg(l.key, o.result)
+        from outfence.ledger l join outfence.outcomes o on o.effect_id = l.id where l.id = any (ids));
+
+-- The ids of the effects that a request names in `after`. They exist already, so no cycle can form.
+create function outfence.read_after(effect jsonb, workflow_id bigint) returns bigint[] language plpgsql as $$
+declare
+  keys text[] := outfence.read_list(effect, 'after');
+  ids bigint[];
+  dependency bigint;
+  wanted text;
+begin
+  if cardinality(keys) = 0 then
+    return null;
+  end if;
+  foreach wanted in array keys loop
+    select l.id into dependency from outfence.ledger l where l.workflow_id = read_after.workflow_id and l.key = wanted;
+    if not found then
+      perform outfence.refuse(format('"after" of effect "%s" names "%s", which is not an earlier effect of this workflow',
+        effect ->> 'key', wanted));
+    end if;
+    ids := ids || dependency;
+  end loop;
+  for wanted in select jsonb_path_query(effect -> 'payload', 'strict $.** ? (exists (@."$result"))') ->> '$result' loop
+    if wanted is null or wanted <> all (keys) then
+      perform outfence.refuse(format('effect "%s" takes the result of "%s", so "after" must name it', effect ->> 'key', wanted));
+    end if;
+  end loop;
+  if effect -> 'payload' @? 'strict $.** ? (@."$text".type() != "array" || @."$html".type() != "array")' then
+    perform outfence.refuse(format('"$text" and "$html" in effect "%s" must be arrays', effect ->> 'key'));
+  end if;
+  return ids;
+end $$;

@@ -1,0 +1,234 @@
+-- Every move off the ordinary path ends in one of these. The caller holds the workflow (at least
+-- FOR KEY SHARE) and the effect's ledger row, and passes that row with its own changes.
+
+create function outfence.note(e outfence.ledger, type text, detail jsonb default null, epoch bigint default null)
+returns void language plpgsql as $$
+begin
+  insert into outfence.events (workflow_id, epoch, effect_id, type, detail)
+  values (e.workflow_id, coalesce(epoch, e.epoch), e.id, type, detail);
+end $$;
+
+create function outfence.save(e outfence.ledger) returns void language plpgsql as $$
+begin
+  update outfence.ledger set
+    epoch = e.epoch, handed_off = e.handed_off, discarded = e.discarded, approval = e.approval,
+    last_attempt = e.last_attempt, attempts = e.attempts, holds_line = e.holds_line, partial = e.partial,
+    state = e.state, reason = e.reason, due_at = e.due_at, waits_for = e.waits_for, position = e.position,
+    in_doubt = e.in_doubt, unseen = e.unseen, first_attempt_at = e.first_attempt_at, doubted_at = e.doubted_at,
+    target = e.target, dedupes_until = e.dedupes_until, resend_by = e.resend_by,
+    changed_at = case when state is distinct from e.state then clock_timestamp() else changed_at end
+  where id = e.id;
+end $$;
+
+create function outfence.set_timer(effect_id bigint, due_at timestamptz) returns void language plpgsql as $$
+begin
+  insert into outfence.timers (due_at, effect_id) values (due_at, effect_id);
+  if due_at < clock_timestamp() + interval '5 seconds' then
+    perform pg_notify('outfence', '');
+  end if;
+end $$;
+
+create function outfence.pass_turn(e outfence.ledger) returns void language plpgsql as $$
+begin
+  insert into outfence.turns (destination, workflow_ids, effect_ids)
+  values (e.destination, case when e.ordered then array[e.workflow_id] end, array[e.id]);
+  perform pg_notify('outfence', '');
+end $$;
+
+-- A relay's way to take both locks. Returns a row of nulls if either is held.
+create function outfence.try_lock(effect_id bigint) returns outfence.ledger language plpgsql as $$
+declare
+  e outfence.ledger;
+begin
+  perform from outfence.workflows
+  where id = (select workflow_id from outfence.ledger where id = effect_id) for key share skip locked;
+  if found then
+    select * into e from outfence.ledger where id = effect_id for no key update skip locked;
+  end if;
+  return e;
+end $$;
+
+create function outfence.is_finished(id bigint) returns boolean language plpgsql as $$
+begin
+  return exists (select from outfence.outcomes where effect_id = id);
+end $$;
+
+-- Takes an unfinished effect out of the queue. False means that a promotion got there first.
+create function outfence.withdraw(e outfence.ledger) returns boolean language plpgsql as $$
+begin
+  if e.state is not null then
+    return true;
+  end if;
+  delete from outfence.queue
+  where parked in (false, true) and workflow_id = e.workflow_id and destination = e.destination
+    and position = coalesce(e.position, e.id);
+  if not found then
+    return false;
+  end if;
+  perform outfence.pass_turn(e);
+  return true;
+end $$;
+
+create function outfence.finish(
+  e outfence.ledger, status text, reason text,
+  result jsonb default null, attempt integer default null, attempt_epoch bigint default null, decided_by text default null
+) returns void language plpgsql as $$
+begin
+  insert into outfence.outcomes (effect_id, at, attempt, status, reason, result, decided_by)
+  values (e.id, clock_timestamp(), attempt, status, reason, result, decided_by);
+  e.state := null;
+  e.holds_line := false;
+  e.waits_for := null;
+  perform outfence.save(e);
+  perform outfence.pass_turn(e);
+  perform outfence.note(e, case status when 'delivered' then 'effect_committed' else 'effect_' || status end,
+    jsonb_strip_nulls(jsonb_build_object('attempt', attempt, 'reason', reason)), attempt_epoch);
+end $$;
+
+-- The attempts in doubt are settled as not done.
+create function outfence.without_doubt(inout e outfence.ledger) language plpgsql as $$
+begin
+  e.in_doubt := null;
+  e.unseen := null;
+  e.first_attempt_at := null;
+  e.dedupes_until := null;
+  e.resend_by := null;
+end $$;
+
+-- Why the effect may not be promoted now or later as it stands, or null.
+create function outfence.barred_by(e outfence.ledger) returns text language plpgsql as $$
+begin
+  return case
+    when e.discarded then 'discarded'
+    when e.expires_at <= clock_timestamp() then 'expired'
+    when e.epoch <> (select epoch from outfence.workflows where id = e.workflow_id) then 'displaced'
+  end;
+end $$;
+
+create function outfence.join_queue(e outfence.ledger) returns void language plpgsql as $$
+begin
+  -- The holder of a line is the one effect that its hold must not block.
+  insert into outfence.queue (position, effect_id, workflow_id, bytes, ordered, destination, send_by, target)
+  values (coalesce(e.position, e.id), e.id, e.workflow_id, octet_length(coalesce(e.filled, e.payload)),
+    e.ordered and not e.holds_line, e.destination, least(e.expires_at, e.resend_by),
+    case when e.in_doubt is not null then e.target end);
+  perform pg_notify('outfence', e.destination);
+end $$;
+
+-- Puts an effect that is in neither the queue nor a claim where it now belongs.
+create function outfence.place(e outfence.ledger) returns void language plpgsql as $$
+declare
+  bar text := outfence.barred_by(e);
+  waited_for bigint := e.waits_for;
+  dependency record;
+begin
+  e.waits_for := null;
+
+  -- "May have landed" sticks: it outranks every other reason to stop.
+  if e.in_doubt is not null then
+    if bar is null and e.resend_by > clock_timestamp() then
+      e.state := null;
+      perform outfence.join_queue(e);
+      perform outfence.set_timer(e.id, e.resend_by);
+    elsif e.state is null then
+      e.state := 'uncertain';
+      e.resend_by := null;
+      e.due_at := greatest(e.due_at, clock_timestamp());
+    end if;
+    perform outfence.save(e);
+    return;
+  end if;
+
+  if bar = 'displaced' then
+    if e.state is distinct from 'fenced' then
+      if e.holds_line then
+        perform outfence.pass_turn(e);
+      end if;
+      e.state := 'fenced';
+      e.reason := format('epoch %s was displaced before this was sent', e.epoch);
+      e.holds_line := false;
+      perform outfence.save(e);
+      perform outfence.note(e, 'effect_fenced');
+    end if;
+    return;
+  elsif bar is not null then
+    perform outfence.finish(e, 'cancelled', bar);
+    return;
+  end if;
+
+  if e.after is not null then
+    select l.id, l.key, o.status into dependency
+    from outfence.ledger l left join outfence.outcomes o on o.effect_id = l.id
+    where l.id = any (e.after) and o.status is distinct from 'delivered'
+    order by o.status nulls last, l.id limit 1;
+    if dependency.status is not null then
+      perform outfence.finish(e, 'cancelled', format('dependency "%s" did not deliver: %s', dependency.key, dependency.status));
+      return;
+    elsif dependency.id is not null then
+      e.waits_for := dependency.id;
+      e.reason := format('waiting for dependency "%s"', dependency.key);
+      -- The dependency may finish before this commits, and so not see who waits. Look once more.
+      if e.waits_for is distinct from waited_for then
+        perform outfence.set_timer(e.id, clock_timestamp());
+      end if;
+    elsif e.filled is null then
+      begin
+        e.filled := outfence.fill(e.payload::jsonb, outfence.results_of(e.after))::text;
+      exception when data_exception or program_limit_exceeded then
+        perform outfence.finish(e, 'failed', sqlerrm);
+        return;
+      end;
+      update outfence.ledger set filled = e.filled where id = e.id;
+    end if;
+  end if;
+
+  if e.approval = 'required' then
+    e.state := 'awaiting_approval';
+    e.reason := 'waiting for approval';
+  elsif e.waits_for is not null then
+    e.state := 'waiting';
+  elsif e.due_at > clock_timestamp() then
+    e.state := 'waiting';
+    if e.last_attempt = 0 then
+      e.reason := 'waiting for its time: not before ' || (to_jsonb(e.due_at) #>> '{}');
+    end if;
+    perform outfence.set_timer(e.id, e.due_at);
+  else
+    e.state := null;
+    if not e.holds_line then
+      e.position := nextval('outfence.seq');
+    end if;
+    if e.last_attempt = 0 then
+      e.reason := null;
+    end if;
+    perform outfence.join_queue(e);
+  end if;
+  perform outfence.save(e);
+end $$;
+
+-- Saves a change to an unfinished effect. One that is in flight is placed when its attempt is reported.
+create function outfence.reconsider(e outfence.ledger) returns void language plpgsql as $$
+begin
+  if outfence.withdraw(e) then
+    perform outfence.place(e);
+  else
+    perform outfence.save(e);
+  end if;
+end $$;
+
+create function outfence.adopt_effect(e outfence.ledger, epoch bigint) returns void language plpgsql as $$
+begin
+  perform outfence.note(e, 'effect_adopted', jsonb_build_object('from', e.epoch), epoch);
+  e.epoch := epoch;
+  e.handed_off := false;
+  e.discarded := false;
+  if e.state = 'fenced' then
+    e.reason := null;
+  elsif e.state is not null and not e.partial and e.dedupes_until > clock_timestamp() then
+    -- Only the lack of an owner may have kept it from being resent.
+    e.state := 'uncertain';
+    e.due_at := clock_timestamp();
+    perform pg_notify('outfence', '');
+  end if;
+  perform outfence.reconsider(e);
+end $$;

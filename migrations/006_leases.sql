@@ -1,0 +1,212 @@
+-- Ownership. A writer holds its workflow FOR KEY SHARE until it commits, and acquire and release
+-- need FOR UPDATE, so a write lands wholly before the epoch ends or is refused.
+
+create function outfence.raise_stale(request jsonb) returns void language plpgsql as $$
+declare
+  w outfence.workflows;
+begin
+  select * into w from outfence.workflows where name = request ->> 'workflow';
+  raise using errcode = 'OF001',
+    message = format('stale epoch %s of workflow "%s": %s', request ->> 'epoch', request ->> 'workflow', case
+      when w.id is null then 'it has never been acquired'
+      when w.epoch = (request ->> 'epoch')::bigint then 'that lease was released'
+      else format('the current epoch is %s, acquired by "%s"', w.epoch, w.owner)
+    end),
+    hint = 'Stop this work. Acquire the workflow again to go on.';
+end $$;
+
+-- Row locks do not show who holds them. Writers also share this advisory lock, which does, and
+-- which queues new writers behind a waiting takeover.
+create function outfence.writers_lock(w outfence.workflows) returns bigint language sql immutable
+return hashtextextended('outfence/' || w.id::text, w.epoch);
+
+create function outfence.writers(w outfence.workflows) returns setof integer language sql as $$
+  select pid from pg_locks
+  where locktype = 'advisory' and objsubid = 1 and mode = 'ShareLock' and granted and pid <> pg_backend_pid()
+    and database = (select oid from pg_database where datname = current_database())
+    and (classid::bigint << 32 | objid::bigint) = outfence.writers_lock(w)
+$$;
+
+-- An owner that pauses in this transaction loses it after one lease length.
+create function outfence.limit_idling(ttl_ms integer) returns text language sql
+return case when current_setting('idle_in_transaction_session_timeout')::interval
+                 not between interval '1 millisecond' and outfence.ms(ttl_ms)
+  then set_config('idle_in_transaction_session_timeout', ttl_ms::text, true) end;
+
+create function outfence.hold(request jsonb) returns outfence.workflows language plpgsql as $$
+declare
+  workflow text := outfence.read_name(request, 'workflow');
+  claimed bigint := outfence.read_integer(request, 'epoch', 9007199254740991);
+  marks integer := coalesce(nullif(current_setting('outfence.fences', true), ''), '0');
+  w outfence.workflows;
+begin
+  -- Advisory locks live in a small shared table, so a bulk transaction takes only so many.
+  if marks < 32 then
+    perform pg_advisory_xact_lock_shared(outfence.writers_lock(live)), set_config('outfence.fences', (marks + 1)::text, true)
+    from outfence.workflows live where name = workflow and epoch = claimed;
+  end if;
+  select * into w from outfence.workflows where name = workflow and epoch = claimed and not released for key share;
+  if not found then
+    perform outfence.raise_stale(request);
+  end if;
+  perform outfence.limit_idling(w.ttl_ms);
+  return w;
+end $$;
+
+create function outfence.fence(request jsonb) returns jsonb language plpgsql as $$
+begin
+  perform outfence.check_fields(request, 'the request', '{workflow,epoch,owner}');
+  return jsonb_build_object('epoch', (outfence.hold(request)).epoch);
+end $$;
+
+create function outfence.renew(request jsonb) returns jsonb language plpgsql as $$
+declare
+  w outfence.workflows;
+begin
+  perform outfence.check_fields(request, 'the request', '{workflow,epoch,owner,ttlMs}');
+  w := outfence.hold(request);
+  w.ttl_ms := outfence.read_integer(request, 'ttlMs', 2147483647, w.ttl_ms);
+  update outfence.workflows set ttl_ms = w.ttl_ms, expires_at = clock_timestamp() + outfence.ms(w.ttl_ms)
+  where name = w.name returning * into w;
+  return jsonb_build_object('epoch', w.epoch, 'expiresAt', w.expires_at);
+end $$;
+
+create function outfence.release(request jsonb) returns jsonb language plpgsql as $$
+declare
+  workflow text := outfence.read_name(request, 'workflow');
+  claimed bigint := outfence.read_integer(request, 'epoch', 9007199254740991);
+  w outfence.workflows;
+begin
+  perform outfence.check_fields(request, 'the request', '{workflow,epoch,owner}');
+  select * into w from outfence.workflows where name = workflow and epoch = claimed for update;
+  if not found then
+    perform outfence.raise_stale(request);
+  elsif not w.released then
+    perform outfence.limit_idling(w.ttl_ms);
+    update outfence.workflows set released = true where name = workflow;
+    insert into outfence.events (workflow_id, epoch, type) values (w.id, w.epoch, 'lease_released');
+  end if;
+  return jsonb_build_object('epoch', w.epoch);
+end $$;
+
+-- Waits briefly for the workflow's lock, after ending the old owner's transactions if told to.
+create function outfence.outwait_writers(w outfence.workflows, evict boolean) returns void
+language plpgsql set lock_timeout = '250ms' as $$
+declare
+  writer integer;
+begin
+  for writer in select pid from outfence.writers(w) pid where evict loop
+    begin
+      perform pg_terminate_backend(writer);
+    exception when insufficient_privilege then
+      null;  -- acquire names it if it goes on blocking
+    end;
+  end loop;
+  begin
+    perform pg_advisory_xact_lock(outfence.writers_lock(w));
+    perform from outfence.workflows where name = w.name for update;
+  exception when lock_not_available or deadlock_detected then
+    null;
+  end;
+end $$;
+
+-- Moves or fences what the epoch before `w` left unfinished. Returns all that the new owner inherits.
+create function outfence.pass_on(w outfence.workflows, handoff boolean) returns jsonb
+language plpgsql set enable_seqscan = off set jit = off as $$
+declare
+  ids bigint[];
+  e outfence.ledger;
+begin
+  -- From here no promotion can take these rows, and any that did has committed its claim.
+  perform from outfence.queue where parked in (false, true) and workflow_id = w.id for update;
+  ids := array(select effect_id from outfence.unfinished where workflow_id = w.id);
+  if cardinality(ids) = 0 then
+    return '[]';
+  end if;
+  update outfence.ledger set epoch = w.epoch, handed_off = true
+  where id = any (ids) and epoch = w.epoch - 1 and (handoff or handed_off);
+  for e in select * from outfence.ledger where id = any (ids) and epoch = w.epoch - 1 order by id loop
+    perform outfence.reconsider(e);
+  end loop;
+  return (
+    select coalesce(jsonb_agg(jsonb_build_object('key', key, 'status', status, 'destination', destination) order by id), '[]')
+    from outfence.effects where id = any (ids));
+end $$;
+
+create function outfence.acquire(request jsonb) returns jsonb language plpgsql as $$
+declare
+  workflow text := outfence.read_name(request, 'workflow');
+  new_owner text := outfence.read_name(request, 'owner');
+  ttl integer := outfence.read_integer(request, 'ttlMs', 2147483647, 30000);
+  forced boolean := outfence.read_flag(request, 'force', false);
+  w outfence.workflows;
+  previous outfence.workflows;
+  inherited jsonb := '[]';
+  waits integer := 0;
+begin
+  perform outfence.check_fields(request, 'the request', '{workflow,owner,ttlMs,force}');
+  if current_setting('transaction_isolation') <> 'read committed' then
+    raise invalid_transaction_state using message =
+      'outfence.acquire needs READ COMMITTED: an older snapshot would miss the last owner''s effects';
+  end if;
+  perform outfence.commit_durably(), outfence.limit_idling(ttl);
+
+  loop
+    select * into previous from outfence.workflows where name = workflow;
+    if not found then
+      insert into outfence.workflows (name, epoch, owner, ttl_ms, expires_at, released)
+      values (workflow, 1, new_owner, ttl, clock_timestamp() + outfence.ms(ttl), false)
+      on conflict (name) do nothing returning * into w;
+      exit when found;
+      continue;
+    elsif not (forced or previous.released or previous.expires_at <= clock_timestamp()) then
+      return jsonb_build_object('acquired', false, 'epoch', previous.epoch, 'owner', previous.owner,
+        'expiresAt', previous.expires_at, 'inherited', inherited);
+    end if;
+
+    perform from outfence.workflows
+    where name = workflow and (epoch, released, expires_at) = (previous.epoch, previous.released, previous.expires_at)
+    for update skip locked;
+    if found then
+      update outfence.workflows set epoch = epoch + 1, owner = new_owner, ttl_ms = ttl, released = false,
+        expires_at = clock_timestamp() + outfence.ms(ttl)
+      where name = workflow returning * into w;
+      inherited := outfence.pass_on(w, previous.released);
+      if inherited <> '[]' then
+        -- However long that took, the lease starts now.
+        update outfence.workflows set expires_at = clock_timestamp() + outfence.ms(ttl)
+        where name = workflow returning * into w;
+      end if;
+      exit;
+    elsif waits = 12 then
+      raise using errcode = 'OF004',
+        message = format('the takeover of workflow "%s" is blocked by an open transaction: %s', workflow, coalesce(
+          (select string_agg(format('backend %s of role "%s"', a.pid, a.usename), ', ')
+           from pg_stat_activity a where a.pid in (select outfence.writers(previous))),
+          'see pg_stat_activity')),
+        hint = 'End that transaction, or grant pg_signal_backend to this role so that takeovers can.';
+    end if;
+    perform outfence.outwait_writers(previous, evict => waits > 0);
+    waits := waits + 1;
+  end loop;
+
+  insert into outfence.events (workflow_id, epoch, type, detail)
+  values (w.id, w.epoch, 'lease_acquired', jsonb_build_object('owner', new_owner, 'transition',
+    case when previous.id is null then 'first' when previous.released then 'handoff' else 'takeover' end));
+  return jsonb_build_object('acquired', true, 'epoch', w.epoch, 'owner', new_owner, 'expiresAt', w.expires_at,
+    'inherited', inherited);
+end $$;
+
+-- A refused write rolled back, so its client reports it here afterwards.
+create function outfence.receipt(request jsonb) returns jsonb language plpgsql as $$
+declare
+  workflow text := outfence.read_name(request, 'workflow');
+  claimed bigint := outfence.read_integer(request, 'epoch', 9007199254740991);
+begin
+  perform outfence.check_fields(request, 'the request', '{workflow,epoch,owner,operation,keys}');
+  insert into outfence.events (workflow_id, epoch, type, detail)
+  select id, claimed, 'write_refused', jsonb_strip_nulls(jsonb_build_object('owner', request ->> 'owner',
+    'operation', request ->> 'operation', 'keys', outfence.read_list(request, 'keys'), 'currentEpoch', epoch))
+  from outfence.workflows where name = workflow and (epoch > claimed or epoch = claimed and released);
+  return jsonb_build_object('recorded', found);
+end $$;

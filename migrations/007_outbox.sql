@@ -1,0 +1,227 @@
+-- What an owner writes: enqueue, adopt and discard.
+
+-- A name is a top-level field, or a path with dots.
+create function outfence.without_fields(payload jsonb, fields text[]) returns jsonb language plpgsql immutable as $$
+declare
+  field text;
+begin
+  if jsonb_typeof(payload) = 'object' then
+    foreach field in array coalesce(fields, '{}') loop
+      payload := payload - field;
+      if payload #> string_to_array(field, '.') is not null then
+        payload := payload #- string_to_array(field, '.');
+      end if;
+    end loop;
+  end if;
+  return payload;
+end $$;
+
+create function outfence.read_effect(effect jsonb, w outfence.workflows) returns outfence.ledger language plpgsql as $$
+declare
+  e outfence.ledger;
+begin
+  e.key := outfence.read_name(effect, 'key');
+  e.destination := outfence.read_name(effect, 'destination');
+  e.payload := (effect -> 'payload')::text;
+  if e.payload is null then
+    perform outfence.refuse(format('effect "%s" has no "payload"', e.key));
+  elsif octet_length(e.payload) > 16777216 then
+    perform outfence.refuse(format('the payload of effect "%s" is larger than 16 MiB', e.key));
+  end if;
+  e.ordered := true;
+  e.irreversible := false;
+  if effect - '{key,destination,payload}'::text[] <> '{}' then
+    perform outfence.check_fields(effect, format('effect "%s"', e.key),
+      '{key,destination,payload,mayDiffer,ordered,after,notBefore,expiresAt,approval,irreversible}');
+    e.may_differ := outfence.read_list(effect, 'mayDiffer');
+    e.ordered := outfence.read_flag(effect, 'ordered', true);
+    e.irreversible := outfence.read_flag(effect, 'irreversible', false);
+    e.approval := case when outfence.read_flag(effect, 'approval', false) then 'required' end;
+    e.due_at := outfence.read_time(effect, 'notBefore');
+    e.expires_at := outfence.read_time(effect, 'expiresAt');
+    if e.expires_at <= e.due_at then
+      perform outfence.refuse(format('effect "%s" could never be sent: "expiresAt" is not after "notBefore"', e.key));
+    elsif effect ->> 'after' is not null then
+      e.after := outfence.read_after(effect, w.id);
+    end if;
+  end if;
+  return e;
+end $$;
+
+create function outfence.answer(effect_id bigint, outcome text) returns jsonb language plpgsql as $$
+begin
+  return (select jsonb_build_object('key', key, 'outcome', outcome, 'status', status, 'result', result)
+          from outfence.effects where id = effect_id);
+end $$;
+
+-- A fenced effect was never possibly sent, so its new owner may change anything about it.
+create function outfence.rewrite_fenced(e outfence.ledger, given outfence.ledger, same boolean)
+returns outfence.ledger language plpgsql as $$
+begin
+  if exists (
+    with recursive earlier (id) as (
+      select unnest(given.after)
+      union select unnest(l.after) from outfence.ledger l join earlier using (id))
+    select from earlier where id = e.id
+  ) then
+    perform outfence.refuse(format('"after" of effect "%s" would make it wait for itself', e.key));
+  end if;
+  update outfence.ledger set
+    destination = given.destination, may_differ = given.may_differ, ordered = given.ordered, filled = null,
+    irreversible = irreversible or given.irreversible, due_at = given.due_at, expires_at = given.expires_at,
+    payload = case when same then payload else given.payload end,
+    -- The wording that stands may take results that the new wording does not.
+    after = case when same then nullif(array(select distinct unnest(after || given.after)), '{}') else given.after end,
+    approval = case when same or approval is null then coalesce(approval, given.approval) else 'required' end
+  where id = e.id returning * into e;
+  if not same then
+    perform outfence.note(e, 'effect_rewritten', null, given.epoch);
+  end if;
+  if e.expires_at is not null then
+    perform outfence.set_timer(e.id, e.expires_at);
+  end if;
+  return e;
+end $$;
+
+create function outfence.enqueue_again(given outfence.ledger, w outfence.workflows) returns jsonb language plpgsql as $$
+declare
+  e outfence.ledger;
+  o outfence.outcomes;
+  loose text[];
+  same boolean;
+  differed boolean;
+  outcome text := 'duplicate';
+begin
+  select * into strict e from outfence.ledger where workflow_id = w.id and key = given.key;
+  -- Only an adoption locks the row: a plain repeat in a long transaction holds up no relay.
+  if e.epoch <> w.epoch or e.discarded or given.irreversible and not e.irreversible then
+    select * into e from outfence.ledger where id = e.id for no key update;
+  end if;
+  select * into o from outfence.outcomes where effect_id = e.id;
+  if o.status in ('failed', 'cancelled') then
+    raise using errcode = 'OF003',
+      message = format('effect "%s" of workflow "%s" is %s and will not happen: %s', e.key, w.name, o.status, o.reason),
+      hint = 'To try again on purpose, use a new key.';
+  end if;
+
+  loose := e.may_differ || given.may_differ;
+  same := e.destination = given.destination
+    and outfence.without_fields(e.payload::jsonb, loose) = outfence.without_fields(given.payload::jsonb, loose);
+  differed := same and e.payload::jsonb <> given.payload::jsonb;
+  if e.state = 'fenced' then
+    given.epoch := w.epoch;
+    e := outfence.rewrite_fenced(e, given, same);
+  elsif not same then
+    raise using errcode = 'OF002',
+      message = format('effect "%s" of workflow "%s" exists with a different %s', e.key, w.name,
+        case when e.destination = given.destination then 'payload' else 'destination' end),
+      hint = 'Use a new key for a new outcome, or name fields that are only wording in mayDiffer.';
+  elsif given.irreversible and not e.irreversible then
+    update outfence.ledger set irreversible = true where id = e.id;
+  end if;
+
+  if differed then
+    perform outfence.note(e, 'effect_differed', jsonb_build_object('fields', array(
+      select distinct field from unnest(loose) field
+      where outfence.without_fields(e.payload::jsonb, array_remove(loose, field))
+        <> outfence.without_fields(given.payload::jsonb, array_remove(loose, field)))), w.epoch);
+  end if;
+  if o.status is null and (e.epoch <> w.epoch or e.discarded) then
+    perform outfence.adopt_effect(e, w.epoch);
+    outcome := 'adopted';
+  end if;
+  return outfence.answer(e.id, outcome) || case when differed then '{"differed": true}' else '{}' end::jsonb;
+end $$;
+
+create function outfence.enqueue(request jsonb) returns jsonb language plpgsql as $$
+declare
+  w outfence.workflows := outfence.hold(request);
+  effect jsonb;
+  given outfence.ledger;
+  e outfence.ledger;
+  answers jsonb[] := '{}';
+begin
+  perform outfence.check_fields(request, 'the request', '{workflow,epoch,owner,effects}');
+  if jsonb_typeof(request -> 'effects') is distinct from 'array' then
+    perform outfence.refuse('"effects" must be an array of effects');
+  end if;
+  for effect in select jsonb_array_elements(request -> 'effects') loop
+    given := outfence.read_effect(effect, w);
+    insert into outfence.ledger (id, workflow_id, workflow, epoch, written_epoch, key, destination, payload,
+      may_differ, ordered, irreversible, after, due_at, expires_at, approval)
+    values (nextval('outfence.seq'), w.id, w.name, w.epoch, w.epoch, given.key, given.destination, given.payload,
+      given.may_differ, given.ordered, given.irreversible, given.after, given.due_at, given.expires_at, given.approval)
+    on conflict (workflow_id, key) do nothing returning * into e;
+
+    if not found then
+      answers := answers || outfence.enqueue_again(given, w);
+      continue;
+    elsif e.expires_at is not null then
+      perform outfence.set_timer(e.id, e.expires_at);
+    end if;
+    if num_nonnulls(e.after, e.due_at, e.approval) > 0 or e.expires_at <= clock_timestamp() then
+      perform outfence.place(e);
+      answers := answers || outfence.answer(e.id, 'enqueued');
+    else
+      perform outfence.join_queue(e);
+      answers := answers || jsonb_build_object('key', e.key, 'outcome', 'enqueued', 'status', 'pending', 'result', null);
+    end if;
+  end loop;
+  return jsonb_build_object('effects', answers);
+end $$;
+
+-- Locks the effects that a request names, or else all that were inherited, in the order written.
+create function outfence.lock_chosen(request jsonb, w outfence.workflows) returns setof outfence.ledger
+language plpgsql as $$
+declare
+  keys text[] := outfence.read_list(request, 'keys');
+  missing text;
+begin
+  perform outfence.check_fields(request, 'the request', '{workflow,epoch,owner,keys}');
+  if keys is null then
+    return query select * from outfence.ledger
+    where id = any (array(select effect_id from outfence.unfinished where workflow_id = w.id))
+      and (epoch <> w.epoch or handed_off) and not discarded
+    order by id for no key update;
+    return;
+  end if;
+  select wanted into missing from unnest(keys) wanted
+  where not exists (select from outfence.ledger where workflow_id = w.id and key = wanted);
+  if found then
+    raise using errcode = 'OF005', message = format('workflow "%s" has no effect "%s"', w.name, missing);
+  end if;
+  return query select * from outfence.ledger where workflow_id = w.id and key = any (keys) order by id for no key update;
+end $$;
+
+create function outfence.adopt(request jsonb) returns jsonb language plpgsql as $$
+declare
+  w outfence.workflows := outfence.hold(request);
+  e outfence.ledger;
+  answers jsonb[] := '{}';
+begin
+  for e in select * from outfence.lock_chosen(request, w) loop
+    if (e.epoch <> w.epoch or e.discarded) and not outfence.is_finished(e.id) then
+      perform outfence.adopt_effect(e, w.epoch);
+    end if;
+    answers := answers || (outfence.answer(e.id, null) - 'outcome');
+  end loop;
+  return jsonb_build_object('effects', answers);
+end $$;
+
+-- What may have landed cannot be cancelled: it is only never sent again. The answer's status tells which.
+create function outfence.discard(request jsonb) returns jsonb language plpgsql as $$
+declare
+  w outfence.workflows := outfence.hold(request);
+  e outfence.ledger;
+  answers jsonb[] := '{}';
+begin
+  for e in select * from outfence.lock_chosen(request, w) loop
+    if not e.discarded and not outfence.is_finished(e.id) then
+      e.discarded := true;
+      perform outfence.note(e, 'effect_discarded', null, w.epoch);
+      perform outfence.reconsider(e);
+    end if;
+    answers := answers || (outfence.answer(e.id, null) - 'outcome');
+  end loop;
+  return jsonb_build_object('effects', answers);
+end $$;

@@ -1,0 +1,178 @@
+-- Promotion. It needs no epoch check of its own: an acquisition locks its workflow's queue rows
+-- and removes the displaced ones, so a row that can be locked here is under the current epoch.
+--
+-- A line (one workflow at one destination) is busy while it is in a claim, has a holder, or has a
+-- turn to be taken. Whatever frees it writes a turn in the same transaction, and promotions of one
+-- destination run one at a time, so no parked row is forgotten.
+--
+-- These tables swing between empty and huge faster than statistics follow, so the plans are pinned.
+
+create function outfence.promotion_lock(destination text) returns bigint language sql immutable
+return hashtextextended('outfence/destination/' || destination, 0);
+
+-- Moves up the next effect of each freed line, and wakes the dependents of finished effects.
+create function outfence.take_turns(dest text) returns void language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
+declare
+  lines bigint[];
+  finished bigint[];
+  heads tid[];
+  moved bigint[];
+begin
+  with taken as (delete from outfence.turns where destination = dest returning workflow_ids, effect_ids)
+  select array(select unnest(workflow_ids) from taken), array(select unnest(effect_ids) from taken) into lines, finished;
+
+  if cardinality(finished) > 0 and exists (select from outfence.ledger where waits_for is not null) then
+    perform outfence.set_timer(id, statement_timestamp()) from outfence.ledger where waits_for = any (finished);
+  end if;
+  if cardinality(lines) = 0 or (select true from outfence.queue where parked order by workflow_id desc limit 1) is null then
+    return;
+  end if;
+
+  select array_agg(head.ctid), array_agg(line) into heads, lines
+  from (select distinct unnest(lines)) freed (line),
+    lateral (select ctid from outfence.queue where parked and workflow_id = line and destination = dest
+             order by position limit 1) head;
+  with unparked as (
+    update outfence.queue set parked = false
+    where ctid = any (array(select ctid from outfence.queue where ctid = any (heads) for update skip locked))
+    returning workflow_id)
+  select array(select workflow_id from unparked) into moved;
+  if cardinality(moved) < cardinality(lines) then
+    insert into outfence.turns (destination, workflow_ids)
+    values (dest, array(select unnest(lines) except select unnest(moved)));
+  end if;
+end $$;
+
+-- Takes up to `wanted` rows from the first `span` of the queue, and parks those that must wait.
+-- It always starts at the front: a cursor would pass over a row whose transaction commits late.
+create function outfence.take_from_queue(
+  dest text, resend_target text, wanted integer, span integer, budget bigint, taken_lines bigint[],
+  out ids bigint[], out lines bigint[], out size bigint, out seen integer, out parked_count integer
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
+declare
+  moment timestamptz := clock_timestamp();
+  ready tid[];
+  blocked tid[];
+begin
+  with front as (
+    select ctid, position, workflow_id, bytes, ordered,
+      (send_by is null or send_by > moment) and (target is null or target = resend_target) is true as sendable
+    from outfence.queue where destination = dest and not parked order by position limit span
+  ), judged as materialized (
+    select ctid, bytes, sendable, ordered and (
+      position not in (select min(position) from front where ordered group by workflow_id)
+      or workflow_id in (
+        select workflow_id from outfence.in_flight where destination = dest and ordered
+        union all select unnest(workflow_ids) from outfence.turns where destination = dest
+        union all select unnest(taken_lines))
+      or (select true from outfence.ledger where holds_line and destination = dest limit 1) is not null
+        and (select true from outfence.ledger l
+             where l.holds_line and l.destination = dest and l.workflow_id = front.workflow_id limit 1) is not null
+    ) as waits
+    from front
+  )
+  select array_agg(ctid) filter (where sendable and not waits), array_agg(ctid) filter (where waits), count(*), sum(bytes)
+  into ready, blocked, seen, size from judged;
+
+  if size > budget then
+    ready := array(
+      select ctid from (
+        select ctid, sum(bytes) over (order by position) - bytes as before from outfence.queue where ctid = any (ready)
+      ) sized where before < budget);
+  end if;
+  if cardinality(ready) > wanted then
+    ready := array(select ctid from (
+      select q.ctid from unnest(ready) candidate,
+        lateral (select ctid from outfence.queue where ctid = candidate for update skip locked) q
+      limit wanted) chosen);
+  end if;
+
+  with taken as (
+    delete from outfence.queue
+    where ctid = any (array(select ctid from outfence.queue where ctid = any (ready) for update skip locked))
+    returning effect_id, workflow_id, ordered, bytes)
+  select array_agg(effect_id), array_agg(workflow_id) filter (where ordered), coalesce(sum(bytes), 0)
+  into ids, lines, size from taken;
+
+  parked_count := 0;
+  if blocked is not null then
+    update outfence.queue set parked = true
+    where ctid = any (array(select ctid from outfence.queue where ctid = any (blocked) for update skip locked));
+    get diagnostics parked_count = row_count;
+  end if;
+end $$;
+
+-- Replies with a line of JSON, then six lines an effect: id, epoch, attempt,
+-- workflow, key and payload. `waitMs` says when asking again may give more.
+create function outfence.promote(request jsonb) returns text language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
+declare
+  dest text := request ->> 'destination';
+  wanted integer := request ->> 'limit';
+  spacing interval := outfence.ms((request #>> '{rate,spacingMs}')::double precision);
+  burst integer := request #>> '{rate,burst}';
+  d outfence.destinations;
+  span integer;
+  budget bigint := 8388608;
+  round record;
+  ids bigint[] := '{}';
+  lines bigint[] := '{}';
+  more boolean := false;
+  c outfence.claims;
+  batch text;
+begin
+  perform pg_advisory_xact_lock(outfence.promotion_lock(dest));
+  perform outfence.take_turns(dest);
+
+  select * into d from outfence.destinations where name = dest;
+  if d.paused_until > clock_timestamp() then
+    return jsonb_build_object('waitMs', outfence.ms_until(d.paused_until));
+  elsif d.strikes > 0 then
+    -- After a pause, one effect at a time finds out whether the destination is back.
+    if exists (select from outfence.claims where destination = dest and promoted_at >= d.paused_until) then
+      return '{}';
+    end if;
+    wanted := 1;
+  end if;
+  if spacing is not null then
+    d.rate_at := greatest(d.rate_at, clock_timestamp());
+    wanted := least(wanted, burst - ceil(greatest(0, date_part('epoch', d.rate_at - clock_timestamp())) / date_part('epoch', spacing)));
+    if wanted < 1 then
+      return jsonb_build_object('waitMs', greatest(1, outfence.ms_until(d.rate_at - (burst - 1) * spacing)));
+    end if;
+  end if;
+
+  span := wanted;
+  loop
+    round := outfence.take_from_queue(dest, case when request ->> 'dedupeMs' is not null then request ->> 'target' end,
+      wanted - cardinality(ids), span, budget, lines);
+    ids := ids || round.ids;
+    lines := lines || round.lines;
+    budget := budget - round.size;
+    more := cardinality(ids) = wanted or budget <= 0;
+    exit when more or round.seen < span;
+    more := round.ids is not null or round.parked_count > 0;
+    exit when span >= 8192;
+    span := least(span * 4, 16384);
+  end loop;
+
+  if cardinality(ids) > 0 then
+    -- A later snapshot than the row locks, so it sees the epoch that a handoff gave them.
+    select array_agg(id), array_agg(workflow_id), array_agg(epoch), array_agg(ordered),
+      string_agg(concat_ws(E'\n', id, epoch, last_attempt + 1, workflow, key, coalesce(filled, payload)), E'\n')
+    into c.effect_ids, c.workflow_ids, c.epochs, c.ordered, batch
+    from outfence.ledger where id = any (ids);
+    insert into outfence.claims (id, seq, promoted_at, deadline, dedupe_ms, destination, relay, target,
+      effect_ids, workflow_ids, epochs, ordered)
+    values ((request ->> 'claim')::uuid, nextval('outfence.seq'), clock_timestamp(),
+      clock_timestamp() + outfence.ms((request ->> 'ttlMs')::integer), (request ->> 'dedupeMs')::bigint,
+      dest, request ->> 'relay', request ->> 'target', c.effect_ids, c.workflow_ids, c.epochs, c.ordered);
+    if spacing is not null then
+      update outfence.destinations set rate_at = greatest(d.rate_at, clock_timestamp()) + cardinality(ids) * spacing
+      where name = dest;
+    end if;
+  end if;
+  return concat_ws(E'\n', case when more then '{"waitMs": 0}' else '{}' end, batch);
+end $$;

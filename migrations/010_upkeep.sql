@@ -1,0 +1,127 @@
+-- What every relay does beside sending: showing that it lives, and acting on what has come due.
+
+create function outfence.register_relay(request jsonb) returns jsonb language plpgsql as $$
+begin
+  insert into outfence.destinations (name)
+  select jsonb_array_elements_text(request -> 'destinations') order by 1 on conflict do nothing;
+  delete from outfence.relays
+  where id in (select id from outfence.relays where alive_until < clock_timestamp() - interval '1 day' for update skip locked);
+  perform outfence.heartbeat(request);
+  return (select jsonb_build_object('secret', stamp_secret) from outfence.installation);
+end $$;
+
+create function outfence.retire_relay(request jsonb) returns jsonb language plpgsql as $$
+begin
+  delete from outfence.relays where id = request ->> 'relay';
+  return '{}';
+end $$;
+
+-- Renews the given claims, and returns those that are still the relay's.
+create function outfence.heartbeat(request jsonb) returns jsonb language plpgsql as $$
+declare
+  ttl interval := outfence.ms((request ->> 'ttlMs')::integer);
+  claim uuid;
+  renewed uuid[] := '{}';
+begin
+  insert into outfence.relays (id, destinations, alive_until)
+  values (request ->> 'relay', outfence.read_list(request, 'destinations'), clock_timestamp() + ttl)
+  on conflict (id) do update set alive_until = excluded.alive_until;
+  -- In the order of their ids, as `record` locks them.
+  for claim in select unnest(outfence.read_list(request, 'held'))::uuid order by 1 loop
+    update outfence.claims set deadline = clock_timestamp() + ttl where id = claim and isfinite(deadline);
+    if found then
+      renewed := renewed || claim;
+    end if;
+  end loop;
+  return jsonb_build_object('renewed', renewed);
+end $$;
+
+-- Reports for a relay that cannot. Members that are locked stay in the claim for the next sweep.
+create function outfence.close_claim(c outfence.claims, report jsonb) returns void language plpgsql as $$
+declare
+  e outfence.ledger;
+  member record;
+  gone bigint[] := '{}';
+begin
+  for member in select unnest(c.effect_ids) as id, unnest(c.epochs) as epoch loop
+    e := outfence.try_lock(member.id);
+    continue when e.id is null;
+    perform outfence.report_current(e, c, member.epoch, report);
+    gone := gone || e.id;
+  end loop;
+  perform outfence.shrink_claim(c, gone);
+  update outfence.claims set deadline = '-infinity' where id = c.id and isfinite(deadline);
+end $$;
+
+create function outfence.fire_timers() returns void language plpgsql as $$
+declare
+  moment timestamptz := clock_timestamp();
+  timer record;
+  e outfence.ledger;
+begin
+  for timer in select ctid, effect_id from outfence.timers where due_at <= moment order by due_at, effect_id limit 500 loop
+    delete from outfence.timers where ctid = timer.ctid;
+    continue when outfence.is_finished(timer.effect_id);
+    e := outfence.try_lock(timer.effect_id);
+    if e.id is null then
+      insert into outfence.timers (due_at, effect_id) values (clock_timestamp() + interval '100 milliseconds', timer.effect_id);
+    elsif (e.state in ('waiting', 'awaiting_approval') or least(e.expires_at, e.resend_by) <= moment)
+          and not outfence.is_finished(e.id) then
+      perform outfence.reconsider(e);
+    end if;
+  end loop;
+end $$;
+
+-- Takes the relay's `destinations`, the claims that it `held`, and those it `abandoned`: promotions
+-- whose reply it never got. Returns where there is work, and how soon to sweep again.
+create function outfence.sweep(request jsonb) returns jsonb language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
+declare
+  served text[] := outfence.read_list(request, 'destinations');
+  held uuid[] := outfence.read_list(request, 'held');
+  abandoned uuid[] := outfence.read_list(request, 'abandoned');
+  moment timestamptz := clock_timestamp();
+  lost integer := 0;
+  c outfence.claims;
+  dest text;
+begin
+  for c in
+    select * from outfence.claims
+    where destination > '' and (id = any (abandoned) or deadline < moment and id <> all (held))
+    for update skip locked
+  loop
+    if c.id = any (abandoned) then
+      perform outfence.close_claim(c,
+        '{"outcome": "retry", "reason": "the relay lost the database before it sent this", "free": true, "ended": true}');
+    else
+      perform outfence.close_claim(c, jsonb_build_object('outcome', 'uncertain',
+        'reason', format('relay %s went silent after it promoted this', c.relay)));
+      lost := lost + cardinality(c.effect_ids);
+    end if;
+  end loop;
+
+  -- One relay at a time, so that effects join their lines in the order in which they came due.
+  if pg_try_advisory_xact_lock(hashtextextended('outfence/timers', 0)) then
+    perform outfence.fire_timers();
+  end if;
+  -- Dependents must hear of an effect that was cancelled at a destination that no relay serves.
+  for dest in select distinct destination from outfence.turns where destination > '' loop
+    if pg_try_advisory_xact_lock(outfence.promotion_lock(dest)) then
+      perform outfence.take_turns(dest);
+    end if;
+  end loop;
+
+  return (
+    select jsonb_build_object('lost', lost,
+      'ready', coalesce(array_agg(name) filter (where ready), '{}'),
+      'uncertain', coalesce(array_agg(name) filter (where lookup_at <= clock_timestamp()), '{}'),
+      'waitMs', outfence.ms_until(least(
+        (select min(due_at) from outfence.timers),
+        min(lookup_at) filter (where lookup_at > clock_timestamp()))))
+    from (
+      select name,
+        (select min(position) from outfence.queue where destination = name and not parked) is not null as ready,
+        (select min(due_at) from outfence.ledger where destination = name and state = 'uncertain') as lookup_at
+      from unnest(served) name
+    ) work);
+end $$;

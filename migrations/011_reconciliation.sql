@@ -1,0 +1,85 @@
+-- The reconciler reads the facts here, asks the destination, and brings back a verdict.
+
+-- Takes the uncertain effects that are due, and keeps them from other relays for `holdMs`.
+-- Ages are read before the look-up starts, so a slow look-up cannot make a miss seem settled.
+create function outfence.take_uncertain(request jsonb) returns jsonb language plpgsql as $$
+declare
+  moment timestamptz := clock_timestamp();
+  cases jsonb;
+begin
+  with taken as (
+    update outfence.ledger l set due_at = moment + outfence.ms((request ->> 'holdMs')::double precision)
+    where id = any (array(
+      select id from outfence.ledger
+      where state = 'uncertain' and destination = request ->> 'destination' and due_at <= moment
+      order by due_at limit (request ->> 'limit')::integer for no key update skip locked))
+    returning jsonb_build_object(
+      'id', id::text, 'workflow', workflow, 'key', key, 'epoch', epoch, 'json', coalesce(filled, payload),
+      'irreversible', irreversible, 'attempt', last_attempt, 'attemptsSpent', attempts, 'inDoubt', in_doubt,
+      'ended', unseen is null, 'target', target, 'barredBy', outfence.barred_by(l), 'firstAttemptAt', first_attempt_at,
+      'sinceFirstMs', -outfence.ms_until(first_attempt_at), 'sinceDoubtMs', -outfence.ms_until(doubted_at),
+      'windowLeftMs', outfence.ms_until(dedupes_until)) as facts)
+  select coalesce(jsonb_agg(facts), '[]') into cases from taken;
+  return cases;
+end $$;
+
+-- Applies one verdict, unless the effect has moved on since its facts were read.
+create function outfence.apply_verdict(e outfence.ledger, verdict jsonb) returns void language plpgsql as $$
+declare
+  kind text := verdict ->> 'verdict';
+  reason text := verdict ->> 'reason';
+  cause text;
+begin
+  if e.state is distinct from 'uncertain' or e.last_attempt <> (verdict ->> 'attempt')::integer then
+    return;
+  end if;
+  if verdict ? 'lookup' then
+    perform outfence.note(e, 'looked_up', jsonb_build_object('outcome', verdict -> 'lookup', 'reason', reason));
+  end if;
+  -- An adoption or a tightening since then changes what is allowed: decide again.
+  if kind = 'review' and verdict ->> 'barredBy' is distinct from outfence.barred_by(e)
+     or kind = 'absent' and e.irreversible and verdict -> 'proven' is distinct from 'true' then
+    kind := 'wait';
+  end if;
+
+  case kind
+    when 'found' then
+      perform outfence.finish(e, 'delivered', reason, verdict -> 'result', attempt_epoch => (
+        select epoch from outfence.events
+        where workflow_id = e.workflow_id and effect_id = e.id and type = 'effect_attempted' order by seq desc limit 1));
+    when 'absent' then
+      perform outfence.after_miss(outfence.without_doubt(e), verdict);
+    when 'resend' then
+      -- The permit is short, so that a changed configuration gets to decide again.
+      e.resend_by := least(e.dedupes_until, clock_timestamp() + outfence.ms(least((verdict ->> 'permitMs')::bigint, 60000)));
+      e.reason := reason;
+      e.due_at := clock_timestamp();
+      perform outfence.place(e);
+    when 'review' then
+      select detail ->> 'reason' into cause from outfence.events
+      where workflow_id = e.workflow_id and effect_id = e.id and type = 'attempt_ended' order by seq desc limit 1;
+      perform outfence.send_to_review(e, concat_ws('; ', cause, reason), jsonb_build_object('stamp', verdict -> 'stamp'));
+    when 'wait' then
+      e.reason := reason;
+      e.due_at := clock_timestamp() + outfence.ms(coalesce((verdict ->> 'delayMs')::double precision, 0));
+      perform outfence.save(e);
+  end case;
+end $$;
+
+-- Returns the ids that were locked, whose verdicts the relay brings again.
+create function outfence.conclude(request jsonb) returns jsonb language plpgsql as $$
+declare
+  verdict jsonb;
+  e outfence.ledger;
+  deferred text[] := '{}';
+begin
+  for verdict in select jsonb_array_elements(request -> 'verdicts') loop
+    e := outfence.try_lock((verdict ->> 'effect')::bigint);
+    if e.id is null then
+      deferred := deferred || (verdict ->> 'effect');
+    else
+      perform outfence.apply_verdict(e, verdict);
+    end if;
+  end loop;
+  return jsonb_build_object('deferred', deferred);
+end $$;

@@ -1,0 +1,64 @@
+/** An effect, as an adapter sees it. */
+export interface Effect<Payload = unknown> {
+  readonly workflow: string;
+  readonly key: string;
+  readonly destination: string;
+  /** The workflow's epoch when this attempt was promoted. */
+  readonly epoch: number;
+  /** 32 hex digits that stand for the workflow and key, the same in every epoch and attempt. */
+  readonly stamp: string;
+  readonly payload: Payload;
+  /** The payload as stored: the same bytes in every attempt, with large numbers intact. */
+  readonly json: string;
+}
+
+export interface SendContext {
+  /** Counts from 1, and is never reused for this effect. */
+  readonly attempt: number;
+  /** Aborts at the time-out, and when the relay stops past its deadline. */
+  readonly signal: AbortSignal;
+  /**
+   * False once the relay has gone too long without renewing its claim, as after a pause. Ask just
+   * before the step that cannot be undone, and on false answer `retry` without taking it.
+   */
+  claimed(): boolean;
+}
+
+interface Setback {
+  reason?: string;
+  /** Do not try again sooner than this. */
+  retryAfterMs?: number | undefined;
+  /** The destination is at fault (an outage, a rate limit, bad credentials): pause it and spend no attempt. */
+  pause?: boolean;
+}
+
+/** Anything thrown, and any other answer, counts as `uncertain`. */
+export type SendAnswer =
+  | { outcome: 'delivered'; result?: unknown }
+  /** Certainly not done; try later. */
+  | ({ outcome: 'retry' } & Setback)
+  /** Certainly not done; do not try again. */
+  | { outcome: 'refused'; reason?: string }
+  /** May have landed. With `partial`, some of it did: a person gets `result`, and it is never repeated. */
+  | ({ outcome: 'uncertain'; partial?: boolean; result?: unknown } & Setback);
+
+export interface LookupContext {
+  /** The numbers of the attempts that may have landed. */
+  readonly attempts: readonly number[];
+  /** By the database's clock, none of them began before this. */
+  readonly since: Date;
+  readonly signal: AbortSignal;
+}
+
+/** Anything thrown, and any other answer, counts as `unknown`. */
+export type LookupAnswer =
+  | { outcome: 'found'; result?: unknown }
+  /**
+   * A consistent read of every page, with checked credentials, shows nothing. The relay decides
+   * whether a request could still be on its way. `proven` says that none can ever land.
+   */
+  | { outcome: 'absent'; proven?: boolean }
+  /** Look again later. `missed` says that a search which may lag showed nothing. */
+  | { outcome: 'unknown'; reason?: string; missed?: boolean; retryAfterMs?: number | undefined }
+  /** Looking again will not help. */
+  | { outcome: 'review'; reason: string };

@@ -1,0 +1,34 @@
+import { type Command, InvalidArgumentError } from 'commander';
+import { OutfenceError } from '../errors.js';
+import type { Outbox } from '../outbox/outbox.js';
+import { print, printJson } from './print.js';
+
+export interface GlobalOptions {
+  databaseUrl?: string;
+  config: string;
+  json?: boolean;
+}
+
+export function databaseUrl(command: Command): string | undefined {
+  return command.optsWithGlobals<GlobalOptions>().databaseUrl ?? (process.env.DATABASE_URL || undefined);
+}
+
+export async function openOutbox(command: Command): Promise<Outbox> {
+  const database = databaseUrl(command);
+  if (database === undefined) throw new OutfenceError('invalid_config', 'no database: set DATABASE_URL, or pass --database-url');
+  const { createOutbox } = await import('../outbox/outbox.js');
+  return createOutbox({ database });
+}
+
+/** Runs one operation, and prints its answer as JSON or as `render` lays it out. */
+export async function answer<Data>(command: Command, operation: (outbox: Outbox) => Promise<Data>, render: (data: Data) => string[]): Promise<void> {
+  const outbox = await openOutbox(command);
+  const data = await operation(outbox).finally(() => outbox.close());
+  if (command.optsWithGlobals<GlobalOptions>().json) printJson(data);
+  else print(...render(data));
+}
+
+export function wholeNumber(text: string): number {
+  if (!/^[1-9]\d{0,14}$/.test(text)) throw new InvalidArgumentError('It must be a whole number above 0.');
+  return Number(text);
+}

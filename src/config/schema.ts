@@ -1,0 +1,70 @@
+import { z } from 'zod';
+import { type Adapter, isAdapter } from '../adapter/define.js';
+import { ConfigError, isMapping, match, parseOptions, type Problem, suggest } from './parse.js';
+import { duration, durationOrZero } from './values.js';
+
+/** Each built-in adapter is loaded only when a destination names it. */
+const BUILT_IN: Record<string, (options: never, directory: string) => Promise<Adapter>> = {
+  github: async (options) => (await import('../../adapters/github/index.js')).github(options),
+  http: async (options) => (await import('../../adapters/http/index.js')).http(options),
+  shell: async (options, directory) => (await import('../../adapters/shell/index.js')).shell(options, directory),
+  smtp: async (options) => (await import('../../adapters/smtp/index.js')).smtp(options),
+};
+
+const relaySettings = z.object({
+  claimTtl: duration.refine((ms) => ms >= 100, 'must be at least 100ms').prefault('15s'),
+  pollInterval: duration.prefault('500ms'),
+  stopDeadline: durationOrZero.prefault('10s'),
+  environment: z.string().min(1).optional(),
+});
+
+const configSchema = z.object({
+  relay: relaySettings.prefault({}),
+  destinations: z
+    .record(z.string().regex(/^\P{Cc}{1,200}$/u, 'must be a name of 1 to 200 characters'), z.unknown())
+    .refine((all) => Object.keys(all).length > 0, 'must name at least one destination'),
+});
+
+export type RelaySettings = z.output<typeof relaySettings>;
+
+/** What `outfence.yaml` holds. In code, a destination may also be an adapter. */
+export interface Config {
+  relay?: z.input<typeof relaySettings>;
+  destinations: Record<string, Adapter | { adapter: string; [setting: string]: unknown }>;
+}
+
+export interface ResolvedConfig {
+  relay: RelaySettings;
+  destinations: Record<string, Adapter>;
+}
+
+async function toAdapter(value: unknown, directory: string): Promise<Adapter> {
+  if (isAdapter(value)) return value;
+  const names = Object.keys(BUILT_IN);
+  const { [match('adapter', isMapping(value) ? Object.keys(value) : []) ?? 'adapter']: given, ...options } = isMapping(value) ? value : {};
+  const name = typeof given === 'string' ? match(given, names) : undefined;
+  if (name !== undefined) return BUILT_IN[name]!(options as never, directory);
+
+  const message =
+    typeof given === 'string' ? `is not an adapter; ${suggest(given, names)}`
+    : 'send' in options ? 'is required, or wrap your own adapter in defineAdapter()'
+    : `is required; ${suggest('', names)}`;
+  throw new ConfigError([{ path: ['adapter'], message }], () => '');
+}
+
+/** Validates the settings and builds their adapters. Relative paths start from `directory`. */
+export async function resolveConfig(input: unknown, directory: string): Promise<ResolvedConfig> {
+  const config = parseOptions(configSchema, input, 'startRelay');
+  const problems: Problem[] = [];
+  const destinations: [string, Adapter][] = [];
+  for (const [name, value] of Object.entries(config.destinations)) {
+    try {
+      destinations.push([name, await toAdapter(value, directory)]);
+    } catch (error) {
+      if (!(error instanceof ConfigError)) throw error;
+      problems.push(...error.problems.map(({ path, message }) => ({ path: ['destinations', name, ...path], message })));
+    }
+  }
+  if (problems.length > 0) throw new ConfigError(problems, () => 'startRelay');
+  return { relay: config.relay, destinations: Object.fromEntries(destinations) };
+}

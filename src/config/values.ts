@@ -1,0 +1,48 @@
+import { z } from 'zod';
+
+// A config file gives every value as text, so each of these reads text too.
+
+/** Milliseconds, or text with a unit: `500ms`, `15s`, `5m`, `24h`, `7d`. */
+export type Duration = number | string;
+
+const MS_BY_UNIT: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+
+function toMs(value: Duration): number {
+  if (typeof value === 'number') return value;
+  const match = /^(\d+(?:\.\d+)?) ?(ms|s|m|h|d)$/.exec(value.trim().toLowerCase());
+  return match ? Number(match[1]) * MS_BY_UNIT[match[2]!]! : value === '0' ? 0 : NaN;
+}
+
+function durationWithin(lowestMs: number, highestDays: number): z.ZodType<number, Duration> {
+  const advice = 'must be a duration with a unit, such as 500ms, 15s, 5m, 24h or 7d';
+  return z
+    .union([z.number(), z.string()], { error: (issue) => (issue.input === undefined ? undefined : advice) })
+    .transform((value) => Math.round(toMs(value)))
+    .pipe(
+      z.number(advice).min(lowestMs, `must be at least ${lowestMs}ms`).max(highestDays * 86_400_000, `must be at most ${highestDays}d`),
+    );
+}
+
+/** Short enough for a timer, which fires at once when given more than about 24 days. */
+export const duration = durationWithin(1, 20);
+export const durationOrZero = durationWithin(0, 20);
+export const longDuration = durationWithin(1, 36_500);
+
+export function integer(lowest: number, highest: number): z.ZodType<number, number | string> {
+  const advice = `must be a whole number from ${lowest} to ${highest}`;
+  return z
+    .union([z.number(), z.string().regex(/^\d+$/, advice).transform(Number)], {
+      error: (issue) => (issue.input === undefined ? undefined : advice),
+    })
+    .pipe(z.int(advice).min(lowest, advice).max(highest, advice));
+}
+
+export const flag: z.ZodType<boolean, boolean | string> = z.union([z.boolean(), z.stringbool()], 'must be true or false');
+
+export function url(...schemes: string[]): z.ZodType<string, string> {
+  const advice = `must be a URL that starts with ${schemes.map((scheme) => `${scheme}://`).join(' or ')}`;
+  return z
+    .string()
+    .trim()
+    .refine((text) => URL.canParse(text) && schemes.includes(new URL(text).protocol.slice(0, -1)) && new URL(text).host !== '', advice);
+}

@@ -1,0 +1,34 @@
+import { PGlite } from '@electric-sql/pglite';
+import type { Connection, Driver, QueryResult } from './database.js';
+
+/** PostgreSQL in this process and in memory. It has one session, which callers take turns to hold. */
+export class EmbeddedDriver implements Driver {
+  readonly #db = new PGlite();
+  #free: Promise<void> = Promise.resolve();
+
+  async connect(): Promise<Connection> {
+    const previous = this.#free;
+    let release!: () => void;
+    this.#free = new Promise((resolve) => (release = resolve));
+    await previous;
+    return { failure: undefined, release: () => release(), query: (text, values) => this.#query(text, values) };
+  }
+
+  listen(onWake: (payload: string) => void, onError: (error: unknown) => void): () => void {
+    const stop = this.#db.onNotification((_channel, payload) => onWake(payload));
+    this.connect()
+      .then((connection) => connection.query('listen outfence').finally(() => connection.release()))
+      .catch(onError);
+    return stop;
+  }
+
+  async close(): Promise<void> {
+    await this.#free;
+    await this.#db.close();
+  }
+
+  async #query<Row>(text: string, values?: unknown[]): Promise<QueryResult<Row>> {
+    const result = values?.length ? await this.#db.query(text, values) : (await this.#db.exec(text)).at(-1);
+    return { rows: (result?.rows ?? []) as Row[], rowCount: result?.rowCount ?? null, command: result?.command ?? '' };
+  }
+}

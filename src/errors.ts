@@ -1,0 +1,68 @@
+export type ErrorCode =
+  | 'stale_epoch'
+  | 'content_conflict'
+  | 'dead_key'
+  | 'takeover_blocked'
+  | 'not_found'
+  | 'wrong_state'
+  | 'lease_held'
+  | 'invalid_input'
+  | 'invalid_config'
+  | 'transaction_aborted'
+  | 'commit_unknown'
+  | 'not_delivered'
+  | 'wait_timeout'
+  | 'not_migrated'
+  | 'unsupported_database'
+  | 'database_unavailable';
+
+/** Every failure that Outfence names. Match on `code`; the message is for people. */
+export class OutfenceError extends Error {
+  override readonly name = 'OutfenceError';
+  readonly code: ErrorCode;
+
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.code = code;
+  }
+}
+
+const CODE_BY_SQLSTATE: Record<string, ErrorCode> = {
+  OF001: 'stale_epoch',
+  OF002: 'content_conflict',
+  OF003: 'dead_key',
+  OF004: 'takeover_blocked',
+  OF005: 'not_found',
+  OF006: 'wrong_state',
+  '22007': 'invalid_input',
+  '22008': 'invalid_input',
+  '22023': 'invalid_input',
+};
+
+/** The SQLSTATE or system error code that an error carries, if any. */
+export function codeOf(error: unknown): string | undefined {
+  return error instanceof Object && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+}
+
+export function hasCode(error: unknown, code: ErrorCode): error is OutfenceError {
+  return error instanceof OutfenceError && error.code === code;
+}
+
+/** Gives an error from one of Outfence's SQL functions its code. Any other is returned as it is. */
+export function fromSql(error: unknown): unknown {
+  const code = CODE_BY_SQLSTATE[codeOf(error) ?? ''];
+  if (code === undefined || !(error instanceof Error)) return error;
+  const hint = 'hint' in error && typeof error.hint === 'string' ? `. ${error.hint}` : '';
+  return new OutfenceError(code, error.message + hint, { cause: error });
+}
+
+/** Words for anything thrown. It never throws itself. */
+export function messageOf(error: unknown): string {
+  try {
+    // Connecting to a name with several addresses fails with an AggregateError that has no message.
+    if (error instanceof AggregateError && error.message === '') return error.errors.map(messageOf).join('; ');
+    return String(error instanceof Error ? error.message || error.name : error);
+  } catch {
+    return 'an error that cannot be printed';
+  }
+}

@@ -1,0 +1,17 @@
+export type { Effect, LookupAnswer, LookupContext, SendAnswer, SendContext } from './adapter/contract.js';
+export { type Adapter, type AdapterDefinition, defineAdapter, type DestinationOptions } from './adapter/define.js';
+export type { Config } from './config/schema.js';
+export type { Duration } from './config/values.js';
+export type { Queryable } from './database/database.js';
+export { type ErrorCode, OutfenceError } from './errors.js';
+export type { Inherited, Lease } from './leases/lease.js';
+export type { Transaction } from './leases/transaction.js';
+export type { EffectAnswer, Enqueued, WriteOptions } from './leases/writer.js';
+export type { EffectFilter, Effects, EffectState, HistoryEvent, Status, WaitOptions } from './outbox/effects.js';
+export type { EffectInput, EffectOptions, PayloadSchemas } from './outbox/encode.js';
+export { type AcquireOptions, createOutbox, type Outbox, type OutboxOptions } from './outbox/outbox.js';
+export type { PayloadSchema } from './outbox/payload-schema.js';
+export { html, type Reference, resultOf, text } from './outbox/references.js';
+export type { Logger } from './relay/logger.js';
+export type { Relay, RelayOptions } from './relay/relay.js';
+export type { Decision, DestinationStatus, OutboxStatus, Review, ReviewItem, ReviewKind, ReviewOptions } from './review/review.js';

@@ -1,0 +1,164 @@
+import pRetry from 'p-retry';
+import { type Database, performOn, type Step } from '../database/database.js';
+import { codeOf, hasCode, OutfenceError } from '../errors.js';
+import type { Effects, Status, WaitOptions } from '../outbox/effects.js';
+import type { PayloadSchemas } from '../outbox/encode.js';
+import { FencedTransaction, type Transaction } from './transaction.js';
+import { type Holder, type Write, type WriteOptions, Writer } from './writer.js';
+
+export interface Inherited {
+  key: string;
+  destination: string;
+  status: Status;
+}
+
+export interface Grant extends Holder {
+  readonly inherited: readonly Inherited[];
+  readonly ttlMs: number;
+  readonly renew: boolean;
+}
+
+export interface LeaseServices<Payloads> {
+  database: Database;
+  effects: Effects;
+  schemas: Payloads | undefined;
+  /** The leases that are being renewed, each as its way to stop. */
+  renewals: Set<() => void>;
+}
+
+// A takeover that commits after a REPEATABLE READ snapshot, and one that ends the writer's backend.
+const MAY_BE_A_TAKEOVER = new Set(['40001', '57P01', '25P03']);
+
+/** Ownership of a workflow for one epoch. Every write through it is refused once a later epoch exists. */
+export class Lease<Payloads extends PayloadSchemas = PayloadSchemas> extends Writer<Payloads, WriteOptions> {
+  /** What earlier owners left unfinished. Those that are `fenced` go out only if adopted. */
+  readonly inherited: readonly Inherited[];
+  readonly #services: LeaseServices<Payloads>;
+  readonly #ttlMs: number;
+  readonly #lost = new AbortController();
+  readonly #underWay = new Set<Promise<unknown>>();
+  #lastWrite: Promise<unknown> = Promise.resolve();
+  #renewal: NodeJS.Timeout | undefined;
+  #releasing: Promise<void> | undefined;
+
+  constructor(grant: Grant, services: LeaseServices<Payloads>) {
+    super(grant, services.schemas);
+    this.inherited = grant.inherited;
+    this.#services = services;
+    this.#ttlMs = grant.ttlMs;
+    if (!grant.renew) return;
+    // A renewal that fails loses nothing: the epoch is current until someone takes it over.
+    this.#renewal = setInterval(() => void this.renew().catch(() => {}), Math.min(grant.ttlMs / 3, 10_000)).unref();
+    services.renewals.add(this.#stopRenewing);
+  }
+
+  /** Aborts, with a `stale_epoch` error as its reason, once a renewal or a write finds the lease lost. */
+  get signal(): AbortSignal {
+    return this.#lost.signal;
+  }
+
+  /** Runs `work` in a transaction that commits only under this epoch. It resolves only after a real commit. */
+  transaction<Result>(work: (tx: Transaction<Payloads>) => Promise<Result> | Result): Promise<Result> {
+    const tx = new FencedTransaction(this.#services.database, this, this.schemas);
+    return this.#track(
+      tx.run(work).catch(async (error: unknown) => {
+        const suspect = tx.cutOff && !hasCode(error, 'commit_unknown');
+        throw await this.#judge(error, suspect, 'transaction', tx.keys);
+      }),
+    );
+  }
+
+  /** Makes the caller's own transaction commit only under this epoch, without writing an effect. */
+  async fence(options?: WriteOptions): Promise<void> {
+    await this.write({ ...options, step: Promise.resolve(['fence', this.request()]), keys: undefined });
+  }
+
+  /** Waits for a committed effect and returns its result. Throws `not_delivered` or `wait_timeout`. */
+  result(key: string, options: WaitOptions = {}): Promise<unknown> {
+    const signal = options.signal ? AbortSignal.any([options.signal, this.signal]) : this.signal;
+    return this.#services.effects.result(this.workflow, key, { ...options, signal });
+  }
+
+  async renew(): Promise<void> {
+    try {
+      await this.#services.database.perform([['renew', this.request()]], { urgent: true, timeoutMs: Math.max(this.#ttlMs, 5000) });
+    } catch (error) {
+      if (hasCode(error, 'stale_epoch') && this.#releasing === undefined) this.#lose(error);
+      throw error;
+    }
+  }
+
+  /** Ends this epoch's writes. Its unfinished effects still go out, and pass to the next owner. */
+  release(): Promise<void> {
+    return (this.#releasing ??= this.#release().catch((error: unknown) => {
+      this.#releasing = undefined;
+      if (hasCode(error, 'stale_epoch')) this.#lose(error);
+      throw error;
+    }));
+  }
+
+  protected write({ step, keys, client }: Write): Promise<string> {
+    // The SQL runs even when the lease is known to be lost: the refusal dooms the caller's transaction.
+    const run = async (): Promise<string> => {
+      const ready: Step = await step;
+      try {
+        return await (client ? performOn(client, ready) : this.#services.database.perform([ready]));
+      } catch (error) {
+        throw await this.#judge(error, false, ready[0], keys);
+      }
+    };
+    if (client) return this.#track(run());
+    // Writes that are started together keep the order of the calls.
+    const written = Promise.allSettled([step, this.#lastWrite]).then(run);
+    this.#lastWrite = written.catch(() => {});
+    return this.#track(written);
+  }
+
+  readonly #stopRenewing = (): void => {
+    clearInterval(this.#renewal);
+    this.#services.renewals.delete(this.#stopRenewing);
+  };
+
+  async #release(): Promise<void> {
+    await Promise.allSettled(this.#underWay);
+    this.#stopRenewing();
+    // Releasing twice is harmless, and not releasing would get this epoch's effects fenced.
+    await pRetry(() => this.#services.database.perform([['release', this.request()]], { urgent: true }), {
+      retries: 4,
+      minTimeout: 100,
+      shouldRetry: ({ error }) => !(error instanceof OutfenceError) || error.code === 'database_unavailable',
+    });
+  }
+
+  /** The caller gets a promise of its own, so that one which it drops still rejects loudly. */
+  async #track<Result>(work: Promise<Result>): Promise<Result> {
+    this.#underWay.add(work);
+    try {
+      return await work;
+    } finally {
+      this.#underWay.delete(work);
+    }
+  }
+
+  #lose(reason: OutfenceError): void {
+    this.#stopRenewing();
+    this.#lost.abort(reason);
+  }
+
+  /** The error to throw for a failed write. If this epoch is stale, that is the cause, and it leaves a receipt. */
+  async #judge(error: unknown, cutOff: boolean, operation: string, keys: readonly string[] | undefined): Promise<unknown> {
+    const { database } = this.#services;
+    const options = { urgent: true, timeoutMs: 5000 };
+    // A stale error that a transaction's callback throws may be another lease's, so ask.
+    const doubtful = cutOff || MAY_BE_A_TAKEOVER.has(codeOf(error) ?? '') || (operation === 'transaction' && hasCode(error, 'stale_epoch'));
+    const stale = doubtful ? await database.perform([['fence', this.request()]], options).catch((refusal: unknown) => refusal) : error;
+    if (!hasCode(stale, 'stale_epoch')) return error;
+
+    this.#lose(stale);
+    const receipt = JSON.stringify({ workflow: this.workflow, epoch: this.epoch, owner: this.owner, operation, keys: keys?.slice(0, 100) });
+    await pRetry(() => database.perform([['receipt', receipt]], options), { retries: 2, minTimeout: 100 }).catch(() => {
+      stale.message += ' (The receipt for this refusal could not be recorded.)';
+    });
+    return stale;
+  }
+}

@@ -1,0 +1,79 @@
+import type { Queryable, Step } from '../database/database.js';
+import type { Status } from '../outbox/effects.js';
+import { type EffectInput, encodeEffect, type PayloadSchemas, toJson } from '../outbox/encode.js';
+
+export interface EffectAnswer {
+  key: string;
+  status: Status;
+  result: unknown;
+}
+
+export interface Enqueued extends EffectAnswer {
+  outcome: 'enqueued' | 'duplicate' | 'adopted';
+  /** A `mayDiffer` field differed, and the first wording stands. */
+  differed?: true;
+}
+
+export interface WriteOptions {
+  /** A `pg` client inside the caller's own transaction. Without one, the write commits by itself. */
+  client?: Queryable;
+}
+
+export interface Holder {
+  readonly workflow: string;
+  readonly epoch: number;
+  readonly owner: string;
+}
+
+export interface Write extends WriteOptions {
+  /** Rejects, with no SQL run, if the caller's input is not valid. */
+  step: Promise<Step>;
+  keys: readonly string[] | undefined;
+}
+
+/** The fenced writes, as both a lease and its transactions offer them. */
+export abstract class Writer<Payloads extends PayloadSchemas, Options> implements Holder {
+  readonly workflow: string;
+  readonly epoch: number;
+  readonly owner: string;
+  protected readonly schemas: Payloads | undefined;
+
+  constructor({ workflow, epoch, owner }: Holder, schemas: Payloads | undefined) {
+    this.workflow = workflow;
+    this.epoch = epoch;
+    this.owner = owner;
+    this.schemas = schemas;
+  }
+
+  /** Writes an effect, or several atomically. Repeating a key with the same content is safe. */
+  enqueue(effect: EffectInput<Payloads>, options?: Options): Promise<Enqueued>;
+  enqueue(effects: readonly EffectInput<Payloads>[], options?: Options): Promise<Enqueued[]>;
+  async enqueue(input: EffectInput | readonly EffectInput[], options?: Options): Promise<Enqueued | Enqueued[]> {
+    const effects = [input].flat();
+    const step = Promise.all(effects.map((effect) => encodeEffect(effect, this.schemas))).then(
+      (encoded): Step => ['enqueue', `${this.request().slice(0, -1)},"effects":[${encoded.join(',')}]}`],
+    );
+    const answers = await this.#effectsOf<Enqueued>({ ...options, step, keys: effects.map((effect) => effect?.key) });
+    return Array.isArray(input) ? answers : answers[0]!;
+  }
+
+  /** Takes inherited effects under this epoch, so that they go out. Default: all of them. */
+  async adopt(keys?: readonly string[], options?: Options): Promise<EffectAnswer[]> {
+    return this.#effectsOf({ ...options, step: Promise.resolve(['adopt', this.request({ keys })]), keys });
+  }
+
+  /** Cancels unsent effects; one that may have landed is only never sent again. Default: all inherited. */
+  async discard(keys?: readonly string[], options?: Options): Promise<EffectAnswer[]> {
+    return this.#effectsOf({ ...options, step: Promise.resolve(['discard', this.request({ keys })]), keys });
+  }
+
+  protected request(fields?: object): string {
+    return toJson({ workflow: this.workflow, epoch: this.epoch, ...fields }, 'the request');
+  }
+
+  protected abstract write(write: Write): Promise<string>;
+
+  async #effectsOf<Answer>(write: Write): Promise<Answer[]> {
+    return (JSON.parse(await this.write(write)) as { effects: Answer[] }).effects;
+  }
+}

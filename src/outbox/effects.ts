@@ -1,0 +1,125 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Database } from '../database/database.js';
+import { OutfenceError } from '../errors.js';
+
+export const STATUSES = [
+  'pending', 'awaiting_approval', 'sending', 'uncertain', 'needs_review', 'fenced', 'delivered', 'failed', 'cancelled',
+] as const;
+
+export type Status = (typeof STATUSES)[number];
+
+/** A row of the `outfence.effects` view. Times are ISO 8601. */
+export interface EffectState {
+  id: number;
+  workflow: string;
+  key: string;
+  destination: string;
+  epoch: number;
+  status: Status;
+  reason: string | null;
+  attempts: number;
+  payload: unknown;
+  result: unknown;
+  createdAt: string;
+  updatedAt: string;
+}
+
+export interface HistoryEvent {
+  seq: number;
+  at: string;
+  type: string;
+  epoch: number;
+  key: string | null;
+  detail: Record<string, unknown> | null;
+}
+
+export interface EffectFilter {
+  workflow?: string | undefined;
+  destination?: string | undefined;
+  status?: Status | undefined;
+  /** Only effects with a lower `id`, for the next page. */
+  before?: number | undefined;
+  /** Default: 50. */
+  limit?: number | undefined;
+}
+
+export interface WaitOptions {
+  /** Default: 30 seconds. */
+  timeoutMs?: number;
+  signal?: AbortSignal;
+}
+
+// Rows come back as JSON text, which an application's own type parsers leave alone.
+const STATE = `json_build_object('id', id, 'workflow', workflow, 'key', key, 'destination', destination, 'epoch', epoch,
+  'status', status, 'reason', reason, 'attempts', attempts, 'payload', payload, 'result', result,
+  'createdAt', created_at, 'updatedAt', updated_at)::text as json`;
+const IN_WORKFLOW = 'workflow_id = (select id from outfence.workflows where name = $1)';
+const WILL_MOVE: ReadonlySet<Status> = new Set(['pending', 'awaiting_approval', 'sending', 'uncertain']);
+
+/** Reads effects. It needs no lease. */
+export class Effects {
+  readonly #open: () => Promise<Database>;
+
+  constructor(open: () => Promise<Database>) {
+    this.#open = open;
+  }
+
+  /** Throws `not_found` if there is none. */
+  async get(workflow: string, key: string): Promise<EffectState> {
+    const [effect] = await this.#read<EffectState>(`select ${STATE} from outfence.effects where ${IN_WORKFLOW} and key = $2`, [workflow, key]);
+    if (effect === undefined) throw new OutfenceError('not_found', `workflow "${workflow}" has no effect "${key}"`);
+    return effect;
+  }
+
+  /** Newest first. */
+  list({ workflow, destination, status, before, limit = 50 }: EffectFilter = {}): Promise<EffectState[]> {
+    // The unfinished are few beside the ledger, so they are found from where they wait.
+    const unfinished = status !== undefined && !['delivered', 'failed', 'cancelled'].includes(status);
+    return this.#read(
+      `select ${STATE} from (
+         select * from outfence.effects
+         where ($1::text is null or ${IN_WORKFLOW}) and ($2::text is null or destination = $2)
+           and ($3::text is null or status = $3) and ($4::bigint is null or id < $4)
+           ${unfinished ? 'and id = any (array(select effect_id from outfence.unfinished))' : ''}
+         order by id desc limit $5) page
+       order by id desc`,
+      [workflow, destination, status, before, limit],
+    );
+  }
+
+  /** In the database's order. With a key: that effect's events, and those of the leases. */
+  history(workflow: string, key?: string): Promise<HistoryEvent[]> {
+    return this.#read(
+      `select json_build_object('seq', seq, 'at', at, 'type', type, 'epoch', epoch, 'key', key, 'detail', detail)::text as json
+       from outfence.history where workflow = $1 and ($2::text is null or key is null or key = $2) order by seq, key`,
+      [workflow, key],
+    );
+  }
+
+  /** Waits until the effect is finished, fenced or in review, or the time is up, and returns it as it then is. */
+  async wait(workflow: string, key: string, { timeoutMs = 30_000, signal }: WaitOptions = {}): Promise<EffectState> {
+    const deadline = performance.now() + timeoutMs;
+    for (let pauseMs = 2; ; pauseMs = Math.min(pauseMs * 1.5, 250)) {
+      signal?.throwIfAborted();
+      const effect = await this.get(workflow, key);
+      const leftMs = deadline - performance.now();
+      if (!WILL_MOVE.has(effect.status) || !(leftMs > 0)) return effect;
+      await sleep(Math.min(pauseMs, leftMs));
+    }
+  }
+
+  /** The result of a delivered effect. Throws `not_delivered` or `wait_timeout`. */
+  async result(workflow: string, key: string, options?: WaitOptions): Promise<unknown> {
+    const { status, reason, result } = await this.wait(workflow, key, options);
+    if (status === 'delivered') return result;
+    const state = `${status}${reason ? `: ${reason}` : ''}`;
+    throw WILL_MOVE.has(status)
+      ? new OutfenceError('wait_timeout', `effect "${key}" is still ${state}. It stays in the outbox; do not ask for it under a new key.`)
+      : new OutfenceError('not_delivered', `effect "${key}" is ${state}`);
+  }
+
+  async #read<Row>(text: string, values: unknown[]): Promise<Row[]> {
+    const rows = await (await this.#open()).query<{ json: string }>(text, values);
+    return rows.map(({ json }) => JSON.parse(json) as Row);
+  }
+}

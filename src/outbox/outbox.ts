@@ -1,0 +1,132 @@
+import { hostname } from 'node:os';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Pool } from 'pg';
+import { Database, type Driver } from '../database/database.js';
+import { checkSchema, migrate } from '../database/migrate.js';
+import { PostgresDriver } from '../database/postgres.js';
+import { OutfenceError } from '../errors.js';
+import { type Inherited, Lease, type LeaseServices } from '../leases/lease.js';
+import type { Relay, RelayOptions } from '../relay/relay.js';
+import { Review } from '../review/review.js';
+import { Effects } from './effects.js';
+import { type PayloadSchemas, toJson } from './encode.js';
+
+export interface OutboxOptions<Payloads extends PayloadSchemas> {
+  /** A connection URL, or a `pg` Pool, which stays the caller's to end. */
+  database: string | Pool | undefined;
+  /** A schema for each destination. With it, payloads are typed and checked, and other destinations refused. */
+  payloads?: Payloads;
+}
+
+export interface AcquireOptions {
+  /** Shown in the history. Default: the host name and process id. */
+  owner?: string;
+  /** How long the lease lasts without a renewal. Default: 30 seconds. */
+  ttlMs?: number;
+  /** Displaces a live owner. */
+  force?: boolean;
+  /** How long to wait for a live owner to finish before throwing `lease_held`. Default: 0. */
+  waitMs?: number;
+  /** `false` leaves renewal to the caller. */
+  renew?: boolean;
+  /** Stops the waiting. */
+  signal?: AbortSignal;
+}
+
+interface Acquisition {
+  acquired: boolean;
+  epoch: number;
+  owner: string;
+  expiresAt: string;
+  inherited: Inherited[];
+}
+
+export class Outbox<Payloads extends PayloadSchemas = PayloadSchemas> {
+  readonly effects: Effects;
+  readonly review: Review;
+  readonly #database: Database;
+  readonly #services: LeaseServices<Payloads>;
+  readonly #relays = new Set<Relay>();
+  #checked: Promise<void> | undefined;
+
+  constructor(driver: Driver, payloads?: Payloads) {
+    this.#database = new Database(driver);
+    this.effects = new Effects(() => this.#open());
+    this.review = new Review(() => this.#open());
+    this.#services = { database: this.#database, effects: this.effects, schemas: payloads, renewals: new Set() };
+  }
+
+  /** Brings the schema up to date and returns the migrations that it applied. Safe from many processes at once. */
+  migrate(): Promise<string[]> {
+    return migrate(this.#database);
+  }
+
+  /** Becomes the workflow's owner under a new epoch, and renews the lease until it is released or lost. */
+  async acquire(workflow: string, options: AcquireOptions = {}): Promise<Lease<Payloads>> {
+    const { owner = `${hostname()}:${process.pid}`, ttlMs = 30_000, waitMs = 0, renew = true, signal, ...rest } = options;
+    const request = toJson({ ...rest, workflow, owner, ttlMs }, 'the request');
+    const database = await this.#open();
+    const deadline = performance.now() + waitMs;
+    for (let pauseMs = 10; ; pauseMs = Math.min(pauseMs * 2, 500)) {
+      signal?.throwIfAborted();
+      const reply = JSON.parse(await database.perform([['acquire', request]])) as Acquisition;
+      if (reply.acquired) return new Lease({ ...reply, workflow, ttlMs, renew }, this.#services);
+      const leftMs = deadline - performance.now();
+      if (!(leftMs > 0)) {
+        const holder = `"${reply.owner}" (epoch ${reply.epoch}) until ${reply.expiresAt}`;
+        throw new OutfenceError('lease_held', `workflow "${workflow}" is held by ${holder}. Pass waitMs to wait, or force to displace it.`);
+      }
+      await sleep(Math.min(pauseMs, leftMs));
+    }
+  }
+
+  /**
+   * Acquires the workflow, runs `work`, and releases, also when `work` throws. If the lease was lost
+   * it rejects with `stale_epoch`, even when `work` caught that error and returned.
+   */
+  async run<Result>(workflow: string, work: (lease: Lease<Payloads>) => Promise<Result> | Result, options?: AcquireOptions): Promise<Result> {
+    const lease = await this.acquire(workflow, options);
+    let result: Result;
+    try {
+      result = await work(lease);
+    } catch (error) {
+      await lease.release().catch(() => {});
+      throw error;
+    }
+    await lease.release();
+    lease.signal.throwIfAborted();
+    return result;
+  }
+
+  /** Starts delivering to the given destinations. Any number of relays may run at once. */
+  async startRelay(options: RelayOptions): Promise<Relay> {
+    const { startRelay } = await import('../relay/relay.js');
+    const relay = await startRelay(await this.#open(), options);
+    this.#relays.add(relay);
+    return relay;
+  }
+
+  /** Stops its relays and renewals, and closes the connections that it opened. Leases are left to lapse. */
+  async close(): Promise<void> {
+    for (const stopRenewing of this.#services.renewals) stopRenewing();
+    await Promise.all([...this.#relays].map((relay) => relay.stop()));
+    await this.#database.driver.close();
+  }
+
+  async #open(): Promise<Database> {
+    await (this.#checked ??= checkSchema(this.#database).catch((error: unknown) => {
+      this.#checked = undefined;
+      throw error;
+    }));
+    return this.#database;
+  }
+}
+
+/** Connects on first use. */
+export function createOutbox<Payloads extends PayloadSchemas = PayloadSchemas>(options: OutboxOptions<Payloads>): Outbox<Payloads> {
+  const database = options?.database;
+  if (!database || (typeof database !== 'string' && typeof database.totalCount !== 'number')) {
+    throw new OutfenceError('invalid_config', 'createOutbox needs "database": a PostgreSQL URL or a pg Pool. Is DATABASE_URL set?');
+  }
+  return new Outbox(new PostgresDriver(database), options.payloads);
+}

@@ -1,0 +1,104 @@
+import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
+import pRetry from 'p-retry';
+import type { LookupAnswer } from '../adapter/contract.js';
+import { messageOf } from '../errors.js';
+import type { Route } from '../relay/route.js';
+import type { Station } from '../relay/station.js';
+import { afterLooking, type Facts, type Verdict, withoutLooking } from './verdict.js';
+
+const MAX_AT_ONCE = 64;
+
+/** Settles one destination's uncertain effects, or passes them to a person. It never sends. */
+export class Reconciler {
+  readonly #route: Route;
+  readonly #station: Station;
+  readonly #onFound: () => void;
+  readonly #lookups = new Set<AbortController>();
+  #running: Promise<void> | undefined;
+  #stopped = false;
+
+  constructor(route: Route, station: Station, onFound: () => void) {
+    this.#route = route;
+    this.#station = station;
+    this.#onFound = onFound;
+  }
+
+  wake(): void {
+    this.#running ??= this.#run()
+      .catch((error: unknown) => {
+        if (!this.#stopped) this.#station.logger.error({ destination: this.#route.name, error: messageOf(error) }, 'cannot reconcile; will try again');
+      })
+      .finally(() => (this.#running = undefined));
+  }
+
+  async stop(): Promise<void> {
+    this.#stopped = true;
+    for (const lookup of this.#lookups) lookup.abort(new Error('the relay stopped'));
+    await this.#running;
+  }
+
+  async #run(): Promise<void> {
+    const { name: destination, adapter } = this.#route;
+    const limit = adapter.reconcile ? Math.min(adapter.concurrency, MAX_AT_ONCE) : MAX_AT_ONCE;
+    while (!this.#stopped) {
+      const cases = await this.#call<Facts[]>('take_uncertain', { destination, limit, holdMs: this.#station.settings.claimTtl });
+      if (cases.length === 0) return;
+      let verdicts = await Promise.all(cases.map((facts) => this.#judge(facts)));
+      // Those that an agent keeps locked come due again when their hold ends.
+      for (let tries = 0; tries < 5 && verdicts.length > 0; tries++) {
+        if (tries > 0) await sleep(50);
+        const { deferred } = await this.#call<{ deferred: string[] }>('conclude', { verdicts });
+        verdicts = verdicts.filter(({ effect }) => deferred.includes(effect));
+      }
+      this.#station.sweepSoon();
+    }
+  }
+
+  async #judge(facts: Facts): Promise<{ effect: string }> {
+    const route = this.#route;
+    const { id: effect, workflow, key, attempt, barredBy } = facts;
+    let verdict: Verdict = withoutLooking(route, facts) ?? afterLooking(route, facts, await this.#lookUp(facts));
+    // A look-up that the stop cut short says nothing. Leave the effect to the next relay, at once.
+    if (this.#stopped && verdict.lookup === 'unknown') verdict = { verdict: 'wait', delayMs: 0, reason: 'the relay stopped during a look-up' };
+    if (verdict.verdict === 'found') this.#onFound();
+
+    const fields = { workflow, key, destination: route.name, verdict: verdict.verdict, reason: verdict.reason };
+    if (verdict.verdict === 'review') this.#station.logger.warn(fields, 'needs a person');
+    else this.#station.logger.info(fields, 'reconciled');
+    const conclusion = { ...verdict, effect, attempt, barredBy, stamp: route.stamp(workflow, key) };
+    return conclusion;
+  }
+
+  async #lookUp(facts: Facts): Promise<LookupAnswer> {
+    if (this.#stopped) return { outcome: 'unknown' };
+    const { adapter } = this.#route;
+    const lookup = new AbortController();
+    const { signal } = lookup;
+    const timer = setTimeout(() => lookup.abort(new Error(`no answer within ${adapter.timeout} ms`)), adapter.timeout);
+    this.#lookups.add(lookup);
+    const look = async (): Promise<LookupAnswer> => {
+      let effect = this.#route.effect(facts.workflow, facts.key, facts.epoch, facts.json);
+      const checked = await adapter.payload?.['~standard'].validate(effect.payload);
+      if (checked?.issues) return { outcome: 'review', reason: 'its payload is not valid here, so it cannot be looked up' };
+      if (checked) effect = { ...effect, payload: checked.value };
+      return adapter.reconcile!(effect, { attempts: facts.inDoubt, since: new Date(facts.firstAttemptAt), signal });
+    };
+    try {
+      // The race frees the reconciler from an adapter that ignores its signal.
+      return await Promise.race([
+        pRetry(look, { retries: 2, minTimeout: 100, signal }),
+        once(signal, 'abort').then((): LookupAnswer => ({ outcome: 'unknown', reason: messageOf(signal.reason) })),
+      ]);
+    } catch (error) {
+      return { outcome: 'unknown', reason: messageOf(error) };
+    } finally {
+      clearTimeout(timer);
+      this.#lookups.delete(lookup);
+    }
+  }
+
+  async #call<Reply>(operation: string, request: object): Promise<Reply> {
+    return JSON.parse(await this.#station.perform([[operation, JSON.stringify(request)]])) as Reply;
+  }
+}

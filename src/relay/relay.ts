@@ -1,0 +1,184 @@
+import { randomBytes } from 'node:crypto';
+import { setMaxListeners } from 'node:events';
+import { hostname } from 'node:os';
+import { type Config, type ResolvedConfig, resolveConfig } from '../config/schema.js';
+import type { Database } from '../database/database.js';
+import { messageOf } from '../errors.js';
+import { Reconciler } from '../reconcile/reconciler.js';
+import { Claims, now } from './claim.js';
+import { Lane } from './lane.js';
+import { createLogger, type Logger } from './logger.js';
+import { Route } from './route.js';
+import type { Station } from './station.js';
+
+export interface RelayOptions extends Config {
+  /** Default: warnings and errors as JSON lines on standard error. */
+  logger?: Logger;
+}
+
+export interface Relay {
+  readonly id: string;
+  /**
+   * Promotes no more, and lets running sends finish. Shortly before the deadline (default:
+   * `relay.stopDeadline`) it aborts the rest, which become uncertain. It returns by the deadline even
+   * with the database gone; another relay then recovers the `unrecorded` effects.
+   */
+  stop(options?: { deadlineMs?: number }): Promise<{ unrecorded: number }>;
+}
+
+interface Sweep {
+  lost: number;
+  ready: string[];
+  uncertain: string[];
+  waitMs: number | null;
+}
+
+const MIN_SWEEP_GAP_MS = 5;
+
+/** Whether `work` ended within the time. */
+async function within(ms: number, work: Promise<unknown>): Promise<boolean> {
+  let timer: NodeJS.Timeout | undefined;
+  const late = new Promise<false>((resolve) => (timer = setTimeout(resolve, Math.max(ms, 0), false)));
+  return Promise.race([work.then(() => true), late]).finally(() => clearTimeout(timer));
+}
+
+class RunningRelay implements Relay {
+  readonly id = `${hostname()}:${process.pid}:${randomBytes(3).toString('hex')}`;
+  readonly #database: Database;
+  readonly #config: ResolvedConfig;
+  readonly #station: Station;
+  readonly #halt = new AbortController();
+  readonly #served = new Map<string, { lane: Lane; reconciler: Reconciler }>();
+  #heartbeat: NodeJS.Timeout | undefined;
+  #stopListening: (() => void) | undefined;
+  #sweepTimer: NodeJS.Timeout | undefined;
+  #sweepAt = Infinity;
+  #sweeping: Promise<void> | undefined;
+  #stopping: Promise<{ unrecorded: number }> | undefined;
+
+  constructor(database: Database, config: ResolvedConfig, logger: Logger) {
+    const { relay: settings } = config;
+    const { signal } = this.#halt;
+    setMaxListeners(0, signal);
+    // A connection that has gone silent must not hold a lane for ever.
+    const options = { urgent: true, signal, timeoutMs: Math.max(2 * settings.claimTtl, 30_000) };
+    this.#database = database;
+    this.#config = config;
+    this.#station = {
+      id: this.id,
+      settings,
+      logger,
+      claims: new Claims(settings.claimTtl),
+      halted: signal,
+      perform: (steps) => database.perform(steps, options),
+      sweepSoon: () => this.#sweepIn(MIN_SWEEP_GAP_MS),
+    };
+  }
+
+  async start(): Promise<void> {
+    const { settings, logger } = this.#station;
+    const { secret } = await this.#call<{ secret: string }>('register_relay');
+    for (const [name, adapter] of Object.entries(this.#config.destinations)) {
+      const route = new Route(name, adapter, secret, settings.environment);
+      if (route.dedupeMs !== undefined && route.dedupeMs <= 0) {
+        logger.warn({ destination: name }, 'the idempotency window is no longer than the time-out, so it never allows a resend');
+      }
+      const lane = new Lane(route, this.#station);
+      this.#served.set(name, { lane, reconciler: new Reconciler(route, this.#station, () => lane.recorder.answered()) });
+    }
+    this.#heartbeat = setInterval(() => void this.#renew(), settings.claimTtl / 3);
+    // Notifications only shorten the wait. The sweep finds all work without them.
+    this.#stopListening = this.#database.driver.listen(
+      (destination) => (destination === '' ? this.#station.sweepSoon() : this.#served.get(destination)?.lane.wake()),
+      (error) => logger.warn({ error: messageOf(error) }, 'cannot listen for new effects; polling meanwhile'),
+    );
+    logger.info({ relay: this.id, destinations: [...this.#served.keys()] }, 'relay started');
+    for (const { lane } of this.#served.values()) lane.wake();
+    this.#sweepIn(0);
+  }
+
+  stop({ deadlineMs = this.#station.settings.stopDeadline }: { deadlineMs?: number } = {}): Promise<{ unrecorded: number }> {
+    return (this.#stopping ??= this.#stop(Math.min(deadlineMs, 2 ** 31 - 1)));
+  }
+
+  async #stop(deadlineMs: number): Promise<{ unrecorded: number }> {
+    const { logger, claims } = this.#station;
+    const deadline = performance.now() + deadlineMs;
+    const served = [...this.#served.values()];
+    this.#stopListening?.();
+    clearTimeout(this.#sweepTimer);
+
+    // The last part of the time is kept for recording what had to be aborted.
+    const reserveMs = Math.min(deadlineMs / 4, 2000);
+    const drained = Promise.all([this.#sweeping, ...served.flatMap(({ lane, reconciler }) => [lane.drain(), reconciler.stop()])]);
+    if (!(await within(deadlineMs - reserveMs, drained))) {
+      for (const { lane } of served) lane.abort('the relay stopped before the destination answered', reserveMs / 2);
+      await within(deadline - performance.now(), drained);
+    }
+    clearInterval(this.#heartbeat);
+    const tidy = async (): Promise<void> => {
+      if (claims.abandoned.length > 0) await this.#sweep();
+      await this.#call('retire_relay');
+    };
+    const closing = Object.values(this.#config.destinations).map(async (adapter) => adapter.close?.());
+    await within(deadline - performance.now(), Promise.allSettled([tidy(), ...closing]));
+    this.#halt.abort();
+
+    const unrecorded = served.reduce((sum, { lane }) => sum + lane.unrecorded, 0);
+    logger[unrecorded > 0 ? 'warn' : 'info']({ relay: this.id, unrecorded }, 'relay stopped');
+    return { unrecorded };
+  }
+
+  async #call<Reply>(operation: string, fields?: object): Promise<Reply> {
+    const { id: relay, settings, claims } = this.#station;
+    const request = { relay, destinations: Object.keys(this.#config.destinations), ttlMs: settings.claimTtl, held: claims.held, ...fields };
+    return JSON.parse(await this.#station.perform([[operation, JSON.stringify(request)]])) as Reply;
+  }
+
+  async #renew(): Promise<void> {
+    const askedAt = now();
+    try {
+      const { renewed } = await this.#call<{ renewed: string[] }>('heartbeat');
+      this.#station.claims.renewed(renewed, askedAt);
+    } catch (error) {
+      if (!this.#halt.signal.aborted) this.#station.logger.error({ error: messageOf(error) }, 'cannot renew claims');
+    }
+  }
+
+  /** Brings the next sweep forward. One runs at a time. */
+  #sweepIn(ms: number): void {
+    const at = performance.now() + ms;
+    if (this.#stopping || at >= this.#sweepAt) return;
+    this.#sweepAt = at;
+    clearTimeout(this.#sweepTimer);
+    this.#sweepTimer = setTimeout(() => {
+      this.#sweeping = (this.#sweeping ?? Promise.resolve()).then(async () => {
+        this.#sweepAt = Infinity;
+        if (!this.#stopping) this.#sweepIn(await this.#sweep());
+      });
+    }, ms);
+  }
+
+  /** Returns the time until the next. */
+  async #sweep(): Promise<number> {
+    const { claims, logger, settings } = this.#station;
+    const { abandoned } = claims;
+    try {
+      const { lost, ready, uncertain, waitMs } = await this.#call<Sweep>('sweep', { abandoned });
+      claims.swept(abandoned);
+      if (lost > 0) logger.warn({ effects: lost }, 'a silent relay left effects uncertain');
+      for (const name of ready) this.#served.get(name)?.lane.wake();
+      for (const name of uncertain) this.#served.get(name)?.reconciler.wake();
+      return Math.max(Math.min(waitMs ?? Infinity, settings.pollInterval), MIN_SWEEP_GAP_MS);
+    } catch (error) {
+      if (!this.#halt.signal.aborted) logger.error({ error: messageOf(error) }, 'cannot sweep; will try again');
+      return settings.pollInterval;
+    }
+  }
+}
+
+export async function startRelay(database: Database, { logger, ...config }: RelayOptions): Promise<Relay> {
+  const relay = new RunningRelay(database, await resolveConfig(config, process.cwd()), logger ?? createLogger('warn', 2));
+  await relay.start();
+  return relay;
+}

@@ -1,0 +1,61 @@
+import { createHmac } from 'node:crypto';
+import type { Effect } from '../adapter/contract.js';
+import type { Adapter } from '../adapter/define.js';
+import { Scrubber } from './scrubber.js';
+
+const ROUTE = Symbol('route');
+
+// An own property, so that a copy of the effect keeps it, but computed only for adapters that read it.
+const LAZY_STAMP: PropertyDescriptor = {
+  enumerable: true,
+  get(this: Effect & { [ROUTE]: Route }): string {
+    return this[ROUTE].stamp(this.workflow, this.key);
+  },
+};
+
+/** A destination as one relay serves it. */
+export class Route {
+  readonly name: string;
+  /** Where sends go, and under which stamps. An attempt is only ever reconciled at its own target. */
+  readonly target: string;
+  /** For how long after a first attempt a resend may be promoted and still land inside the window. */
+  readonly dedupeMs: number | undefined;
+  readonly #adapter: Adapter;
+  readonly #scrubber: Scrubber;
+  readonly #secret: string;
+  readonly #environment: string;
+
+  constructor(name: string, adapter: Adapter, secret: string, environment = '') {
+    this.name = name;
+    this.#adapter = adapter;
+    this.#scrubber = new Scrubber(adapter.secrets);
+    this.#secret = secret;
+    this.#environment = environment;
+    this.target = this.#scrubber.text(environment ? `${adapter.target} (${environment})` : adapter.target);
+    this.dedupeMs = adapter.idempotency && adapter.idempotency.window - adapter.timeout;
+  }
+
+  get adapter(): Adapter {
+    return this.#adapter;
+  }
+
+  get scrubber(): Scrubber {
+    return this.#scrubber;
+  }
+
+  /** Destinations keep stamps, so this formula can never change. */
+  stamp(workflow: string, key: string): string {
+    return createHmac('sha256', this.#secret).update(`${this.#environment}\n${workflow}\n${key}`).digest('hex').slice(0, 32);
+  }
+
+  effect(workflow: string, key: string, epoch: number, json: string): Effect {
+    const effect = { workflow, key, destination: this.name, epoch, payload: JSON.parse(json) as unknown, json, [ROUTE]: this };
+    return Object.defineProperty(effect, 'stamp', LAZY_STAMP) as typeof effect & { stamp: string };
+  }
+
+  /** Doubles with each attempt, and is drawn from the upper half so that failures do not return together. */
+  backoffMs(attempt: number): number {
+    const { baseDelay, maxDelay } = this.#adapter.retry;
+    return Math.round(Math.min(baseDelay * 2 ** (attempt - 1), maxDelay) * (0.5 + Math.random() / 2));
+  }
+}

@@ -1,0 +1,16 @@
+import type { RelaySettings } from '../config/schema.js';
+import type { Step } from '../database/database.js';
+import type { Claims } from './claim.js';
+import type { Logger } from './logger.js';
+
+/** What the lanes and reconcilers of one relay share. */
+export interface Station {
+  readonly id: string;
+  readonly settings: RelaySettings;
+  readonly logger: Logger;
+  readonly claims: Claims;
+  /** Aborts when the relay has stopped for good. */
+  readonly halted: AbortSignal;
+  perform(steps: readonly Step[]): Promise<string>;
+  sweepSoon(): void;
+}
