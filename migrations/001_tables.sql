@@ -66,7 +66,7 @@ create table outfence.ledger (
   dedupes_until timestamptz,
   resend_by timestamptz,                       -- the reconciler's short permit to resend in doubt
 
-  constraint ledger_key unique (workflow_id, key),
+  constraint ledger_key unique (workflow, key),
   constraint ledger_doubt_sticks
     check (in_doubt is null or state is null or state in ('uncertain', 'needs_review')),
   constraint ledger_uncertain_has_doubt

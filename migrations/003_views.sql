@@ -42,7 +42,7 @@ select l.workflow, l.key, l.destination, l.epoch,
   o.result,
   l.created_at,
   coalesce(o.at, l.changed_at, l.created_at) as updated_at,
-  l.id, l.workflow_id
+  l.id
 from outfence.ledger l
 left join outfence.outcomes o on o.effect_id = l.id;
 
@@ -54,7 +54,7 @@ cross join lateral (
   from outfence.events e where e.workflow_id = w.id
   union all
   select l.id, l.created_at, 'effect_enqueued', l.written_epoch, l.key, null
-  from outfence.ledger l where l.workflow_id = w.id
+  from outfence.ledger l where l.workflow = w.name
   union all
   select f.seq, f.promoted_at, 'effect_attempted', f.epoch, l.key,
     jsonb_build_object('attempt', l.last_attempt + 1, 'relay', f.relay, 'target', f.target)
@@ -66,7 +66,7 @@ cross join lateral (
   cross join lateral (
     values (o.attempt_seq, o.attempted_at, 'effect_attempted'), (o.seq, o.at, 'effect_committed')
   ) step (seq, at, type)
-  where l.workflow_id = w.id
+  where l.workflow = w.name
 ) h;
 
 -- Read in one snapshot, so an effect on its way from one place to the next is seen in one of them.

@@ -38,7 +38,7 @@ return (select jsonb_object_agg(l.key, o.result)
         from outfence.ledger l join outfence.outcomes o on o.effect_id = l.id where l.id = any (ids));
 
 -- The ids of the effects that a request names in `after`. They exist already, so no cycle can form.
-create function outfence.read_after(effect jsonb, workflow_id bigint) returns bigint[] language plpgsql as $$
+create function outfence.read_after(effect jsonb, workflow text) returns bigint[] language plpgsql as $$
 declare
   keys text[] := outfence.read_list(effect, 'after');
   ids bigint[];
@@ -49,7 +49,7 @@ begin
     return null;
   end if;
   foreach wanted in array keys loop
-    select l.id into dependency from outfence.ledger l where l.workflow_id = read_after.workflow_id and l.key = wanted;
+    select l.id into dependency from outfence.ledger l where l.workflow = read_after.workflow and l.key = wanted;
     if not found then
       perform outfence.refuse(format('"after" of effect "%s" names "%s", which is not an earlier effect of this workflow',
         effect ->> 'key', wanted));

@@ -189,7 +189,7 @@ begin
     e.state := 'waiting';
   elsif e.due_at > clock_timestamp() then
     e.state := 'waiting';
-    if e.last_attempt = 0 then
+    if e.last_attempt = 0 or e.reason is null then
       e.reason := 'waiting for its time: not before ' || (to_jsonb(e.due_at) #>> '{}');
     end if;
     perform outfence.set_timer(e.id, e.due_at);

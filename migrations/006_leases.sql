@@ -182,7 +182,8 @@ begin
       raise using errcode = 'OF004',
         message = format('the takeover of workflow "%s" is blocked by an open transaction: %s', workflow, coalesce(
           (select string_agg(format('backend %s of role "%s"', a.pid, a.usename), ', ')
-           from pg_stat_activity a where a.pid in (select outfence.writers(previous))),
+           from pg_stat_activity a where a.pid in (select outfence.writers(previous))
+             or a.backend_xid = (select xmax from outfence.workflows where name = workflow)),
           'see pg_stat_activity')),
         hint = 'End that transaction, or grant pg_signal_backend to this role so that takeovers can.';
     end if;

@@ -42,7 +42,7 @@ begin
     if e.expires_at <= e.due_at then
       perform outfence.refuse(format('effect "%s" could never be sent: "expiresAt" is not after "notBefore"', e.key));
     elsif effect ->> 'after' is not null then
-      e.after := outfence.read_after(effect, w.id);
+      e.after := outfence.read_after(effect, w.name);
     end if;
   end if;
   return e;
@@ -92,7 +92,7 @@ declare
   differed boolean;
   outcome text := 'duplicate';
 begin
-  select * into strict e from outfence.ledger where workflow_id = w.id and key = given.key;
+  select * into strict e from outfence.ledger where workflow = w.name and key = given.key;
   -- Only an adoption locks the row: a plain repeat in a long transaction holds up no relay.
   if e.epoch <> w.epoch or e.discarded or given.irreversible and not e.irreversible then
     select * into e from outfence.ledger where id = e.id for no key update;
@@ -151,7 +151,7 @@ begin
       may_differ, ordered, irreversible, after, due_at, expires_at, approval)
     values (nextval('outfence.seq'), w.id, w.name, w.epoch, w.epoch, given.key, given.destination, given.payload,
       given.may_differ, given.ordered, given.irreversible, given.after, given.due_at, given.expires_at, given.approval)
-    on conflict (workflow_id, key) do nothing returning * into e;
+    on conflict (workflow, key) do nothing returning * into e;
 
     if not found then
       answers := answers || outfence.enqueue_again(given, w);
@@ -186,11 +186,11 @@ begin
     return;
   end if;
   select wanted into missing from unnest(keys) wanted
-  where not exists (select from outfence.ledger where workflow_id = w.id and key = wanted);
+  where not exists (select from outfence.ledger where workflow = w.name and key = wanted);
   if found then
     raise using errcode = 'OF005', message = format('workflow "%s" has no effect "%s"', w.name, missing);
   end if;
-  return query select * from outfence.ledger where workflow_id = w.id and key = any (keys) order by id for no key update;
+  return query select * from outfence.ledger where workflow = w.name and key = any (keys) order by id for no key update;
 end $$;
 
 create function outfence.adopt(request jsonb) returns jsonb language plpgsql as $$

@@ -36,8 +36,9 @@ begin
   return jsonb_build_object('renewed', renewed);
 end $$;
 
--- Reports for a relay that cannot. Members that are locked stay in the claim for the next sweep.
-create function outfence.close_claim(c outfence.claims, report jsonb) returns void language plpgsql as $$
+-- Reports for a relay that cannot, on up to `most` members, and returns on how many. The rest, and
+-- those that are locked, stay in the claim for the next sweep.
+create function outfence.close_claim(c outfence.claims, report jsonb, most integer) returns integer language plpgsql as $$
 declare
   e outfence.ledger;
   member record;
@@ -48,18 +49,20 @@ begin
     continue when e.id is null;
     perform outfence.report_current(e, c, member.epoch, report);
     gone := gone || e.id;
+    exit when cardinality(gone) = most;
   end loop;
   perform outfence.shrink_claim(c, gone);
   update outfence.claims set deadline = '-infinity' where id = c.id and isfinite(deadline);
+  return cardinality(gone);
 end $$;
 
-create function outfence.fire_timers() returns void language plpgsql as $$
+create function outfence.fire_timers(most integer) returns void language plpgsql as $$
 declare
   moment timestamptz := clock_timestamp();
   timer record;
   e outfence.ledger;
 begin
-  for timer in select ctid, effect_id from outfence.timers where due_at <= moment order by due_at, effect_id limit 500 loop
+  for timer in select ctid, effect_id from outfence.timers where due_at <= moment order by due_at, effect_id limit most loop
     delete from outfence.timers where ctid = timer.ctid;
     continue when outfence.is_finished(timer.effect_id);
     e := outfence.try_lock(timer.effect_id);
@@ -81,6 +84,9 @@ declare
   held uuid[] := outfence.read_list(request, 'held');
   abandoned uuid[] := outfence.read_list(request, 'abandoned');
   moment timestamptz := clock_timestamp();
+  -- Each effect that is handled keeps its workflow from being acquired until this commits.
+  most constant integer := 500;
+  unsent integer := 0;
   lost integer := 0;
   c outfence.claims;
   dest text;
@@ -91,18 +97,20 @@ begin
     for update skip locked
   loop
     if c.id = any (abandoned) then
-      perform outfence.close_claim(c,
-        '{"outcome": "retry", "reason": "the relay lost the database before it sent this", "free": true, "ended": true}');
+      unsent := unsent + outfence.close_claim(c,
+        '{"outcome": "retry", "reason": "the relay lost the database before it sent this", "free": true, "ended": true}',
+        most - unsent - lost);
     else
-      perform outfence.close_claim(c, jsonb_build_object('outcome', 'uncertain',
-        'reason', format('relay %s went silent after it promoted this', c.relay)));
-      lost := lost + cardinality(c.effect_ids);
+      lost := lost + outfence.close_claim(c,
+        jsonb_build_object('outcome', 'uncertain', 'reason', format('relay %s went silent after it promoted this', c.relay)),
+        most - unsent - lost);
     end if;
+    exit when unsent + lost = most;
   end loop;
 
   -- One relay at a time, so that effects join their lines in the order in which they came due.
   if pg_try_advisory_xact_lock(hashtextextended('outfence/timers', 0)) then
-    perform outfence.fire_timers();
+    perform outfence.fire_timers(most);
   end if;
   -- Dependents must hear of an effect that was cancelled at a destination that no relay serves.
   for dest in select distinct destination from outfence.turns where destination > '' loop
@@ -116,6 +124,7 @@ begin
       'ready', coalesce(array_agg(name) filter (where ready), '{}'),
       'uncertain', coalesce(array_agg(name) filter (where lookup_at <= clock_timestamp()), '{}'),
       'waitMs', outfence.ms_until(least(
+        case when unsent + lost = most then moment end,
         (select min(due_at) from outfence.timers),
         min(lookup_at) filter (where lookup_at > clock_timestamp()))))
     from (

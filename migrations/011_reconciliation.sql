@@ -10,13 +10,17 @@ begin
   with taken as (
     update outfence.ledger l set due_at = moment + outfence.ms((request ->> 'holdMs')::double precision)
     where id = any (array(
-      select id from outfence.ledger
-      where state = 'uncertain' and destination = request ->> 'destination' and due_at <= moment
-      order by due_at limit (request ->> 'limit')::integer for no key update skip locked))
+      select id from (
+        select id, sum(bytes) over (rows unbounded preceding) - bytes as before from (
+          select id, octet_length(coalesce(filled, payload)) as bytes from outfence.ledger
+          where state = 'uncertain' and destination = request ->> 'destination' and due_at <= moment
+          order by due_at limit (request ->> 'limit')::integer for no key update skip locked) due
+      ) sized where before < 8388608))
     returning jsonb_build_object(
       'id', id::text, 'workflow', workflow, 'key', key, 'epoch', epoch, 'json', coalesce(filled, payload),
       'irreversible', irreversible, 'attempt', last_attempt, 'attemptsSpent', attempts, 'inDoubt', in_doubt,
-      'ended', unseen is null, 'target', target, 'barredBy', outfence.barred_by(l), 'firstAttemptAt', first_attempt_at,
+      'ended', unseen is null, 'target', target, 'barredBy', outfence.barred_by(l),
+      'firstAttemptAt', first_attempt_at, 'doubtedAt', doubted_at,
       'sinceFirstMs', -outfence.ms_until(first_attempt_at), 'sinceDoubtMs', -outfence.ms_until(doubted_at),
       'windowLeftMs', outfence.ms_until(dedupes_until)) as facts)
   select coalesce(jsonb_agg(facts), '[]') into cases from taken;
@@ -36,9 +40,10 @@ begin
   if verdict ? 'lookup' then
     perform outfence.note(e, 'looked_up', jsonb_build_object('outcome', verdict -> 'lookup', 'reason', reason));
   end if;
-  -- An adoption or a tightening since then changes what is allowed: decide again.
+  -- An adoption, a tightening or a late report since then changes what is allowed: decide again.
   if kind = 'review' and verdict ->> 'barredBy' is distinct from outfence.barred_by(e)
-     or kind = 'absent' and e.irreversible and verdict -> 'proven' is distinct from 'true' then
+     or kind = 'absent' and verdict -> 'proven' <> 'true'
+       and (e.irreversible or e.doubted_at <> (verdict ->> 'doubtedAt')::timestamptz) then
     kind := 'wait';
   end if;
 
@@ -58,7 +63,7 @@ begin
     when 'review' then
       select detail ->> 'reason' into cause from outfence.events
       where workflow_id = e.workflow_id and effect_id = e.id and type = 'attempt_ended' order by seq desc limit 1;
-      perform outfence.send_to_review(e, concat_ws('; ', cause, reason), jsonb_build_object('stamp', verdict -> 'stamp'));
+      perform outfence.send_to_review(e, concat_ws('; ', nullif(cause, reason), reason), jsonb_build_object('stamp', verdict -> 'stamp'));
     when 'wait' then
       e.reason := reason;
       e.due_at := clock_timestamp() + outfence.ms(coalesce((verdict ->> 'delayMs')::double precision, 0));

@@ -75,7 +75,7 @@ declare
   dependent outfence.ledger;
 begin
   select * into w from outfence.workflows where name = request ->> 'workflow' for key share;
-  select * into e from outfence.ledger where workflow_id = w.id and key = request ->> 'key' for no key update;
+  select * into e from outfence.ledger where workflow = w.name and key = request ->> 'key' for no key update;
   if not found then
     raise using errcode = 'OF005', message = format('workflow "%s" has no effect "%s"', request ->> 'workflow', request ->> 'key');
   end if;

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import pRetry from 'p-retry';
 import { type Database, performOn, type Step } from '../database/database.js';
 import { codeOf, hasCode, OutfenceError } from '../errors.js';
@@ -120,7 +121,8 @@ export class Lease<Payloads extends PayloadSchemas = PayloadSchemas> extends Wri
   };
 
   async #release(): Promise<void> {
-    await Promise.allSettled(this.#underWay);
+    // Bounded, since a transaction's own callback may be the one that waits for this.
+    if (this.#underWay.size > 0) await Promise.race([Promise.allSettled(this.#underWay), sleep(this.#ttlMs, null, { ref: false })]);
     this.#stopRenewing();
     // Releasing twice is harmless, and not releasing would get this epoch's effects fenced.
     await pRetry(() => this.#services.database.perform([['release', this.request()]], { urgent: true }), {

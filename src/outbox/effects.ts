@@ -53,7 +53,6 @@ export interface WaitOptions {
 const STATE = `json_build_object('id', id, 'workflow', workflow, 'key', key, 'destination', destination, 'epoch', epoch,
   'status', status, 'reason', reason, 'attempts', attempts, 'payload', payload, 'result', result,
   'createdAt', created_at, 'updatedAt', updated_at)::text as json`;
-const IN_WORKFLOW = 'workflow_id = (select id from outfence.workflows where name = $1)';
 const WILL_MOVE: ReadonlySet<Status> = new Set(['pending', 'awaiting_approval', 'sending', 'uncertain']);
 
 /** Reads effects. It needs no lease. */
@@ -66,7 +65,7 @@ export class Effects {
 
   /** Throws `not_found` if there is none. */
   async get(workflow: string, key: string): Promise<EffectState> {
-    const [effect] = await this.#read<EffectState>(`select ${STATE} from outfence.effects where ${IN_WORKFLOW} and key = $2`, [workflow, key]);
+    const [effect] = await this.#read<EffectState>(`select ${STATE} from outfence.effects where workflow = $1 and key = $2`, [workflow, key]);
     if (effect === undefined) throw new OutfenceError('not_found', `workflow "${workflow}" has no effect "${key}"`);
     return effect;
   }
@@ -78,7 +77,7 @@ export class Effects {
     return this.#read(
       `select ${STATE} from (
          select * from outfence.effects
-         where ($1::text is null or ${IN_WORKFLOW}) and ($2::text is null or destination = $2)
+         where ($1::text is null or workflow = $1) and ($2::text is null or destination = $2)
            and ($3::text is null or status = $3) and ($4::bigint is null or id < $4)
            ${unfinished ? 'and id = any (array(select effect_id from outfence.unfinished))' : ''}
          order by id desc limit $5) page

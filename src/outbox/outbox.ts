@@ -4,7 +4,7 @@ import type { Pool } from 'pg';
 import { Database, type Driver } from '../database/database.js';
 import { checkSchema, migrate } from '../database/migrate.js';
 import { PostgresDriver } from '../database/postgres.js';
-import { OutfenceError } from '../errors.js';
+import { hasCode, OutfenceError } from '../errors.js';
 import { type Inherited, Lease, type LeaseServices } from '../leases/lease.js';
 import type { Relay, RelayOptions } from '../relay/relay.js';
 import { Review } from '../review/review.js';
@@ -69,14 +69,16 @@ export class Outbox<Payloads extends PayloadSchemas = PayloadSchemas> {
     const deadline = performance.now() + waitMs;
     for (let pauseMs = 10; ; pauseMs = Math.min(pauseMs * 2, 500)) {
       signal?.throwIfAborted();
-      const reply = JSON.parse(await database.perform([['acquire', request]])) as Acquisition;
-      if (reply.acquired) return new Lease({ ...reply, workflow, ttlMs, renew }, this.#services);
-      const leftMs = deadline - performance.now();
-      if (!(leftMs > 0)) {
+      try {
+        const reply = JSON.parse(await database.perform([['acquire', request]])) as Acquisition;
+        if (reply.acquired) return new Lease({ ...reply, workflow, ttlMs, renew }, this.#services);
         const holder = `"${reply.owner}" (epoch ${reply.epoch}) until ${reply.expiresAt}`;
         throw new OutfenceError('lease_held', `workflow "${workflow}" is held by ${holder}. Pass waitMs to wait, or force to displace it.`);
+      } catch (error) {
+        const leftMs = deadline - performance.now();
+        if (!(leftMs > 0 && (hasCode(error, 'lease_held') || hasCode(error, 'takeover_blocked')))) throw error;
+        await sleep(Math.min(pauseMs, leftMs));
       }
-      await sleep(Math.min(pauseMs, leftMs));
     }
   }
 

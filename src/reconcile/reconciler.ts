@@ -7,6 +7,9 @@ import type { Route } from '../relay/route.js';
 import type { Station } from '../relay/station.js';
 import { afterLooking, type Facts, type Verdict, withoutLooking } from './verdict.js';
 
+/** A verdict, with the facts that must still hold when it is applied. */
+type Conclusion = Verdict & Pick<Facts, 'attempt' | 'barredBy' | 'doubtedAt'> & { effect: string; stamp: string };
+
 const MAX_AT_ONCE = 64;
 
 /** Settles one destination's uncertain effects, or passes them to a person. It never sends. */
@@ -55,9 +58,9 @@ export class Reconciler {
     }
   }
 
-  async #judge(facts: Facts): Promise<{ effect: string }> {
+  async #judge(facts: Facts): Promise<Conclusion> {
     const route = this.#route;
-    const { id: effect, workflow, key, attempt, barredBy } = facts;
+    const { id: effect, workflow, key, attempt, barredBy, doubtedAt } = facts;
     let verdict: Verdict = withoutLooking(route, facts) ?? afterLooking(route, facts, await this.#lookUp(facts));
     // A look-up that the stop cut short says nothing. Leave the effect to the next relay, at once.
     if (this.#stopped && verdict.lookup === 'unknown') verdict = { verdict: 'wait', delayMs: 0, reason: 'the relay stopped during a look-up' };
@@ -66,8 +69,7 @@ export class Reconciler {
     const fields = { workflow, key, destination: route.name, verdict: verdict.verdict, reason: verdict.reason };
     if (verdict.verdict === 'review') this.#station.logger.warn(fields, 'needs a person');
     else this.#station.logger.info(fields, 'reconciled');
-    const conclusion = { ...verdict, effect, attempt, barredBy, stamp: route.stamp(workflow, key) };
-    return conclusion;
+    return { ...verdict, effect, attempt, barredBy, doubtedAt, stamp: route.stamp(workflow, key) };
   }
 
   async #lookUp(facts: Facts): Promise<LookupAnswer> {

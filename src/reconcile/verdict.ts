@@ -18,6 +18,7 @@ export interface Facts {
   target: string;
   barredBy: 'discarded' | 'expired' | 'displaced' | null;
   firstAttemptAt: string;
+  doubtedAt: string;
   sinceFirstMs: number;
   sinceDoubtMs: number;
   /** Of the deduplication window that was declared when it was sent. */

@@ -2,14 +2,16 @@ import type { Step } from '../database/database.js';
 import { messageOf } from '../errors.js';
 import { Batch, type Finished } from './batch.js';
 import type { Claim } from './claim.js';
-import { Recorder } from './recorder.js';
+import { isOrdinary, Recorder } from './recorder.js';
 import type { Route } from './route.js';
 import type { Station } from './station.js';
 
 // With two at a time, the database works on one batch while this process sends the other.
 const MAX_EXCHANGES = 2;
 const MAX_BATCH = 2500;
-const MAX_RESULTS_A_RECORD = 8_000_000;
+// A record is bounded in size, and in full reports, whose workflows it keeps from being acquired.
+const MAX_RESULT_CHARACTERS = 8_000_000;
+const MAX_FULL_REPORTS = 500;
 
 /**
  * Delivers to one destination. Each exchange with the database records what has finished and then
@@ -89,12 +91,12 @@ export class Lane {
     if (this.#exchanges === 0 && this.#unrecorded === 0) this.#onIdle?.();
   }
 
-  /** Bounded in size too, so that no run of large results makes a request that cannot be sent. */
   #takeFinished(): Finished[] {
-    let count = 0;
-    for (let size = 0; count < Math.min(this.#finished.length, this.#batchSize) && size < MAX_RESULTS_A_RECORD; count++) {
-      const { result } = this.#finished[count]!.report;
-      if (result !== undefined) size += JSON.stringify(result).length;
+    let [count, size, full] = [0, 0, 0];
+    for (const finished of this.#finished) {
+      if (finished.report.result !== undefined) size += JSON.stringify(finished.report.result).length;
+      if (!isOrdinary(finished)) full++;
+      if (++count === this.#batchSize || size >= MAX_RESULT_CHARACTERS || full === MAX_FULL_REPORTS) break;
     }
     return this.#finished.splice(0, count);
   }

@@ -13,6 +13,11 @@ const MAX_PAUSE_MS = 30_000;
 // A destination that hangs or fails everything would otherwise turn its whole backlog uncertain.
 const UNCERTAIN_IN_A_ROW = 25;
 
+/** A first attempt that delivered in time, which is recorded in bulk. */
+export function isOrdinary({ report, attempt, late, deferred }: Finished): boolean {
+  return report.outcome === 'delivered' && attempt === 1 && !late && !deferred;
+}
+
 /** Writes a destination's reports as requests for `outfence.record`, and judges its health from them. */
 export class Recorder {
   readonly #route: Route;
@@ -49,10 +54,11 @@ export class Recorder {
 
   request(finished: readonly Finished[]): string {
     const parts = new Map<Claim, Part>();
-    for (const { claim, id, effect, attempt, report, late, deferred } of finished) {
+    for (const one of finished) {
+      const { claim, id, effect, attempt, report } = one;
       let part = parts.get(claim);
       if (part === undefined) parts.set(claim, (part = { delivered: [], results: {}, reports: [] }));
-      if (report.outcome === 'delivered' && attempt === 1 && !late && !deferred) {
+      if (isOrdinary(one)) {
         part.delivered.push(id);
         if (report.result !== undefined) part.results[id] = report.result;
       } else {

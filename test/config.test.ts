@@ -1,0 +1,75 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { defineAdapter } from 'outfence';
+import { expect, test, vi } from 'vitest';
+import { loadConfig } from '../dist/src/config/file.js';
+import { effect, scratch, world } from './support/world.js';
+import { httpServer } from './support/servers.js';
+
+const CLEAN = `relay:
+  claimTtl: 20s
+destinations:
+  hook:
+    adapter: http
+    url: "\${HOOK_URL}"
+    concurrency: 64
+    idempotency: { window: 24h }
+`;
+
+function load(content) {
+  vi.stubEnv('HOOK_URL', 'http://127.0.0.1:1/a #: {b}');
+  vi.stubEnv('EMPTY', '');
+  const file = join(scratch(), 'outfence.yaml');
+  writeFileSync(file, content);
+  return loadConfig(file);
+}
+
+test.each([
+  ['as it is', CLEAN],
+  ['with a BOM and CRLF', `\uFEFF${CLEAN.replaceAll('\n', '\r\n')}`],
+  ['with blank lines, comments and empty settings', `\n# note\n${CLEAN.replaceAll('\n', '  \n\n')}    timeout:\n`],
+  ['in other letter case', CLEAN.replace('claimTtl: 20s', 'claim_ttl: 20 S').replace('adapter: http', 'Adapter: HTTP').replace('url', 'URL')],
+])('a file reads the same %s', async (_, content) => {
+  expect(await load(content)).toMatchObject({
+    relay: { claimTtl: 20_000 },
+    destinations: { hook: { concurrency: 64, timeout: 30_000, idempotency: { window: 86_400_000 }, target: expect.stringContaining('http://127.0.0.1:1') } },
+  });
+});
+
+test.each([
+  ['concurrency', 'concurency', ':7: destinations.hook.concurency: is not a setting; did you mean "concurrency"?'],
+  ['adapter: http', 'adapter: htp', ':5: destinations.hook.adapter: is not an adapter; did you mean "http"?'],
+  ['    adapter: http\n', '', ':4: destinations.hook.adapter: is required; use one of: github, http, shell, smtp'],
+  ['HOOK_URL', 'NO_SUCH', ':6: destinations.hook.url: the environment variable NO_SUCH is not set'],
+  ['HOOK_URL', 'EMPTY', ':6: destinations.hook.url: the environment variable EMPTY is empty'],
+  ['${HOOK_URL}', 'ftp://user:hunter22@host', ':6: destinations.hook.url: must be a URL that starts with http:// or https://'],
+  ['    url: "${HOOK_URL}"\n', '', ':4: destinations.hook.url: is required'],
+  ['20s', '20', ':2: relay.claimTtl: must be a duration with a unit'],
+  ['64', '0', ':7: destinations.hook.concurrency: must be a whole number from 1'],
+  ['64', 'many', ':7: destinations.hook.concurrency: must be a whole number from 1'],
+  ['{ window: 24h }', 'true', ':8: destinations.hook.idempotency: must be a mapping of settings'],
+  ['{ window: 24h }', '{}', ':8: destinations.hook.idempotency.window: is required'],
+  ['{ window: 24h }', '{ window: ${WINDOW} }', 'put quotes around a value with ${NAME}'],
+  ['concurrency: 64', 'concurrency: 64\n    Concurrency: 1', 'sets "concurrency" a second time'],
+  ['concurrency: 64', 'concurrency: 64\n    concurrency: 1', ':8: not valid YAML: Map keys must be unique'],
+  ['    concurrency', '\tconcurrency', ':7: not valid YAML'],
+  [CLEAN, '', 'destinations: is required'],
+])('changing %j to %j names the file, the path and the fix', async (from, to, message) => {
+  const error = await load(CLEAN.replace(from, () => to)).catch((thrown) => thrown);
+  expect(error).toMatchObject({ code: 'invalid_config', message: expect.stringContaining(message) });
+  expect(error.message).toContain('outfence.yaml');
+  expect(error.message).not.toContain('hunter22');
+});
+
+test('a file that is not UTF-8 says so', async () => {
+  await expect(load(Buffer.from(`\uFEFF${CLEAN}`, 'utf16le'))).rejects.toThrow('save it as UTF-8');
+});
+
+test('the library takes the same settings, with the same checks', async () => {
+  const w = await world();
+  await expect(w.relay({ out: { adapter: 'http', url: 'x' } })).rejects.toThrow('destinations.out.url: must be a URL');
+  expect(() => defineAdapter({ send() {}, timeoutMs: 5 } as any)).toThrow('did you mean "timeout"?');
+  await w.write(effect('a'));
+  await w.relay({ out: { adapter: 'http', url: (await httpServer()).url, timeout: '10s' } });
+  await w.until({ a: 'delivered' });
+});

@@ -1,0 +1,44 @@
+import { readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import pg from 'pg';
+import { expect, test } from 'vitest';
+import { cli, ROOT } from './support/processes.js';
+import { range, recording, world } from './support/world.js';
+
+test('many processes migrate at once, and each migration runs once', async () => {
+  const w = await world({ migrated: false });
+  const runs = await Promise.all(range(6).map(() => cli(['migrate', '--json'], { env: { DATABASE_URL: w.url } })));
+  expect(runs.map(({ code, stderr }) => [code, stderr])).toEqual(range(6).map(() => [0, '']));
+  expect(runs.flatMap(({ stdout }) => JSON.parse(stdout).applied.map((name) => `${name}.sql`))).toEqual(readdirSync(join(ROOT, 'migrations')));
+});
+
+test('a database that is newer than the code is refused by every entry', async () => {
+  const w = await world();
+  await w.sql(`insert into outfence.migrations (name, run_on) values ('999_from_the_future', now())`);
+  const refusal = { code: 'unsupported_database', message: expect.stringContaining('999_from_the_future') };
+  await expect(w.outbox.migrate()).rejects.toMatchObject(refusal);
+  await expect(w.outbox.acquire('w')).rejects.toMatchObject(refusal);
+  await expect(w.relay(recording().adapter)).rejects.toMatchObject(refusal);
+  await expect(w.outbox.review.status()).rejects.toMatchObject(refusal);
+});
+
+test('an empty database says how to migrate, and migrating leaves no state on the connection', async () => {
+  const w = await world({ migrated: false });
+  const pool = new pg.Pool({ connectionString: w.url, max: 1 });
+  const outbox = w.open({ database: pool });
+  await expect(outbox.acquire('w')).rejects.toMatchObject({ code: 'not_migrated' });
+  await outbox.migrate();
+  expect(await outbox.migrate()).toEqual([]);
+  expect(await outbox.run('w', (lease) => lease.epoch)).toBe(1);
+  const { rows } = await pool.query(`select current_setting('search_path') as path, now() = statement_timestamp() as outside,
+    (select count(*)::int from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()) as locks`);
+  expect(rows).toEqual([{ path: '"$user", public', outside: true, locks: 0 }]);
+  await pool.end();
+});
+
+test('a migration that fails leaves nothing behind', async () => {
+  const w = await world({ migrated: false });
+  await w.sql('create schema outfence; create view outfence.history as select 1');
+  await expect(w.outbox.migrate()).rejects.toThrow('already exists');
+  expect(await w.sql(`select tablename from pg_tables where schemaname = 'outfence'`)).toEqual([]);
+});
