@@ -1,4 +1,7 @@
 -- Reading and running requests. Bad input raises 22023 and names the field.
+--
+-- Each function that takes a request turns off sequential scans. The tables swing between empty and
+-- huge faster than statistics follow, and a plan cached for a small table makes a burst quadratic.
 
 create function outfence.refuse(message text) returns void language plpgsql as $$
 begin

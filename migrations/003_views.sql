@@ -46,6 +46,13 @@ select l.workflow, l.key, l.destination, l.epoch,
 from outfence.ledger l
 left join outfence.outcomes o on o.effect_id = l.id;
 
+-- One look-up an id. As a join, stale statistics can make this read every outcome.
+create function outfence.effects_among(ids bigint[]) returns table (id bigint, key text, destination text, status text, result jsonb)
+language sql stable as $$
+  select e.* from unnest(ids) wanted,
+    lateral (select id, key, destination, status, result from outfence.effects where id = wanted offset 0) e
+$$;
+
 create view outfence.history as
 select w.name as workflow, h.seq, h.at, h.type, h.epoch, h.key, h.detail
 from outfence.workflows w

@@ -34,8 +34,7 @@ begin
 end $$;
 
 create function outfence.results_of(ids bigint[]) returns jsonb language sql stable
-return (select jsonb_object_agg(l.key, o.result)
-        from outfence.ledger l join outfence.outcomes o on o.effect_id = l.id where l.id = any (ids));
+return (select jsonb_object_agg(key, result) from outfence.effects_among(ids));
 
 -- The ids of the effects that a request names in `after`. They exist already, so no cycle can form.
 create function outfence.read_after(effect jsonb, workflow text) returns bigint[] language plpgsql as $$

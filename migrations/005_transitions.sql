@@ -157,11 +157,9 @@ begin
   end if;
 
   if e.after is not null then
-    select l.id, l.key, o.status into dependency
-    from outfence.ledger l left join outfence.outcomes o on o.effect_id = l.id
-    where l.id = any (e.after) and o.status is distinct from 'delivered'
-    order by o.status nulls last, l.id limit 1;
-    if dependency.status is not null then
+    select * into dependency from outfence.effects_among(e.after)
+    where status <> 'delivered' order by status in ('failed', 'cancelled') desc, id limit 1;
+    if dependency.status in ('failed', 'cancelled') then
       perform outfence.finish(e, 'cancelled', format('dependency "%s" did not deliver: %s', dependency.key, dependency.status));
       return;
     elsif dependency.id is not null then

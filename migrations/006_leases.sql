@@ -53,13 +53,15 @@ begin
   return w;
 end $$;
 
-create function outfence.fence(request jsonb) returns jsonb language plpgsql as $$
+create function outfence.fence(request jsonb) returns jsonb language plpgsql
+set enable_seqscan = off set jit = off as $$
 begin
   perform outfence.check_fields(request, 'the request', '{workflow,epoch,owner}');
   return jsonb_build_object('epoch', (outfence.hold(request)).epoch);
 end $$;
 
-create function outfence.renew(request jsonb) returns jsonb language plpgsql as $$
+create function outfence.renew(request jsonb) returns jsonb language plpgsql
+set enable_seqscan = off set jit = off as $$
 declare
   w outfence.workflows;
 begin
@@ -71,7 +73,8 @@ begin
   return jsonb_build_object('epoch', w.epoch, 'expiresAt', w.expires_at);
 end $$;
 
-create function outfence.release(request jsonb) returns jsonb language plpgsql as $$
+create function outfence.release(request jsonb) returns jsonb language plpgsql
+set enable_seqscan = off set jit = off as $$
 declare
   workflow text := outfence.read_name(request, 'workflow');
   claimed bigint := outfence.read_integer(request, 'epoch', 9007199254740991);
@@ -111,8 +114,7 @@ begin
 end $$;
 
 -- Moves or fences what the epoch before `w` left unfinished. Returns all that the new owner inherits.
-create function outfence.pass_on(w outfence.workflows, handoff boolean) returns jsonb
-language plpgsql set enable_seqscan = off set jit = off as $$
+create function outfence.pass_on(w outfence.workflows, handoff boolean) returns jsonb language plpgsql as $$
 declare
   ids bigint[];
   e outfence.ledger;
@@ -130,10 +132,11 @@ begin
   end loop;
   return (
     select coalesce(jsonb_agg(jsonb_build_object('key', key, 'status', status, 'destination', destination) order by id), '[]')
-    from outfence.effects where id = any (ids));
+    from outfence.effects_among(ids));
 end $$;
 
-create function outfence.acquire(request jsonb) returns jsonb language plpgsql as $$
+create function outfence.acquire(request jsonb) returns jsonb language plpgsql
+set enable_seqscan = off set jit = off as $$
 declare
   workflow text := outfence.read_name(request, 'workflow');
   new_owner text := outfence.read_name(request, 'owner');
@@ -199,7 +202,8 @@ begin
 end $$;
 
 -- A refused write rolled back, so its client reports it here afterwards.
-create function outfence.receipt(request jsonb) returns jsonb language plpgsql as $$
+create function outfence.receipt(request jsonb) returns jsonb language plpgsql
+set enable_seqscan = off set jit = off as $$
 declare
   workflow text := outfence.read_name(request, 'workflow');
   claimed bigint := outfence.read_integer(request, 'epoch', 9007199254740991);

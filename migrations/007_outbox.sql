@@ -61,7 +61,7 @@ begin
   if exists (
     with recursive earlier (id) as (
       select unnest(given.after)
-      union select unnest(l.after) from outfence.ledger l join earlier using (id))
+      union select unnest((select l.after from outfence.ledger l where l.id = earlier.id)) from earlier)
     select from earlier where id = e.id
   ) then
     perform outfence.refuse(format('"after" of effect "%s" would make it wait for itself', e.key));
@@ -133,7 +133,8 @@ begin
   return outfence.answer(e.id, outcome) || case when differed then '{"differed": true}' else '{}' end::jsonb;
 end $$;
 
-create function outfence.enqueue(request jsonb) returns jsonb language plpgsql as $$
+create function outfence.enqueue(request jsonb) returns jsonb language plpgsql
+set enable_seqscan = off set jit = off as $$
 declare
   w outfence.workflows := outfence.hold(request);
   effect jsonb;
@@ -193,7 +194,8 @@ begin
   return query select * from outfence.ledger where workflow = w.name and key = any (keys) order by id for no key update;
 end $$;
 
-create function outfence.adopt(request jsonb) returns jsonb language plpgsql as $$
+create function outfence.adopt(request jsonb) returns jsonb language plpgsql
+set enable_seqscan = off set jit = off as $$
 declare
   w outfence.workflows := outfence.hold(request);
   e outfence.ledger;
@@ -209,7 +211,8 @@ begin
 end $$;
 
 -- What may have landed cannot be cancelled: it is only never sent again. The answer's status tells which.
-create function outfence.discard(request jsonb) returns jsonb language plpgsql as $$
+create function outfence.discard(request jsonb) returns jsonb language plpgsql
+set enable_seqscan = off set jit = off as $$
 declare
   w outfence.workflows := outfence.hold(request);
   e outfence.ledger;

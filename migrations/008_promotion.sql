@@ -4,15 +4,12 @@
 -- A line (one workflow at one destination) is busy while it is in a claim, has a holder, or has a
 -- turn to be taken. Whatever frees it writes a turn in the same transaction, and promotions of one
 -- destination run one at a time, so no parked row is forgotten.
---
--- These tables swing between empty and huge faster than statistics follow, so the plans are pinned.
 
 create function outfence.promotion_lock(destination text) returns bigint language sql immutable
 return hashtextextended('outfence/destination/' || destination, 0);
 
 -- Moves up the next effect of each freed line, and wakes the dependents of finished effects.
-create function outfence.take_turns(dest text) returns void language plpgsql
-set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
+create function outfence.take_turns(dest text) returns void language plpgsql as $$
 declare
   lines bigint[];
   finished bigint[];
@@ -49,8 +46,7 @@ end $$;
 create function outfence.take_from_queue(
   dest text, resend_target text, wanted integer, span integer, budget bigint, taken_lines bigint[],
   out ids bigint[], out lines bigint[], out size bigint, out seen integer, out parked_count integer
-) language plpgsql
-set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
+) language plpgsql as $$
 declare
   moment timestamptz := clock_timestamp();
   ready tid[];

@@ -17,7 +17,8 @@ begin
 end $$;
 
 -- Renews the given claims, and returns those that are still the relay's.
-create function outfence.heartbeat(request jsonb) returns jsonb language plpgsql as $$
+create function outfence.heartbeat(request jsonb) returns jsonb language plpgsql
+set enable_seqscan = off set jit = off as $$
 declare
   ttl interval := outfence.ms((request ->> 'ttlMs')::integer);
   claim uuid;
@@ -78,7 +79,7 @@ end $$;
 -- Takes the relay's `destinations`, the claims that it `held`, and those it `abandoned`: promotions
 -- whose reply it never got. Returns where there is work, and how soon to sweep again.
 create function outfence.sweep(request jsonb) returns jsonb language plpgsql
-set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
+set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
   served text[] := outfence.read_list(request, 'destinations');
   held uuid[] := outfence.read_list(request, 'held');

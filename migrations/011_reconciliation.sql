@@ -2,7 +2,8 @@
 
 -- Takes the uncertain effects that are due, and keeps them from other relays for `holdMs`.
 -- Ages are read before the look-up starts, so a slow look-up cannot make a miss seem settled.
-create function outfence.take_uncertain(request jsonb) returns jsonb language plpgsql as $$
+create function outfence.take_uncertain(request jsonb) returns jsonb language plpgsql
+set enable_seqscan = off set jit = off as $$
 declare
   moment timestamptz := clock_timestamp();
   cases jsonb;
@@ -72,7 +73,8 @@ begin
 end $$;
 
 -- Returns the ids that were locked, whose verdicts the relay brings again.
-create function outfence.conclude(request jsonb) returns jsonb language plpgsql as $$
+create function outfence.conclude(request jsonb) returns jsonb language plpgsql
+set enable_seqscan = off set jit = off as $$
 declare
   verdict jsonb;
   e outfence.ledger;

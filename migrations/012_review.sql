@@ -62,7 +62,8 @@ $$;
 
 -- Takes {workflow, key, decision, by, reason?, result?}. A decision applies only to the states that
 -- it is meant for, so of two people who decide at once, the second is told what the first did.
-create function outfence.decide(request jsonb) returns jsonb language plpgsql set lock_timeout = '10s' as $$
+create function outfence.decide(request jsonb) returns jsonb language plpgsql
+set enable_seqscan = off set jit = off set lock_timeout = '10s' as $$
 declare
   decision text := request ->> 'decision';
   who text := outfence.read_name(request, 'by');

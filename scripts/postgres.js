@@ -4,14 +4,14 @@ import { execFileSync, spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { chownSync, closeSync, existsSync, mkdtempSync, openSync, readdirSync, readFileSync, realpathSync, rmSync } from 'node:fs';
 import { createServer } from 'node:net';
-import { tmpdir } from 'node:os';
+import { homedir, tmpdir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
 
 const isRoot = process.getuid?.() === 0;
-// Not under the project: the server's user must be able to read it.
-const CONDA_PREFIX = join(tmpdir(), `outfence-postgresql-${process.getuid?.()}`);
+// As root, the server runs as nobody, who cannot read root's home.
+const CONDA_PREFIX = join(isRoot ? '/var/cache' : join(homedir(), '.cache'), 'outfence-postgresql');
 const DEBIAN_ROOT = '/usr/lib/postgresql';
 
 const onPath = (program) => (process.env.PATH ?? '').split(delimiter).map((folder) => join(folder, program)).filter(existsSync);

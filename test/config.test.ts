@@ -27,6 +27,7 @@ function load(content) {
 test.each([
   ['as it is', CLEAN],
   ['with a BOM and CRLF', `\uFEFF${CLEAN.replaceAll('\n', '\r\n')}`],
+  ['with CR alone', CLEAN.replaceAll('\n', '\r')],
   ['with blank lines, comments and empty settings', `\n# note\n${CLEAN.replaceAll('\n', '  \n\n')}    timeout:\n`],
   ['in other letter case', CLEAN.replace('claimTtl: 20s', 'claim_ttl: 20 S').replace('adapter: http', 'Adapter: HTTP').replace('url', 'URL')],
 ])('a file reads the same %s', async (_, content) => {
@@ -53,6 +54,7 @@ test.each([
   ['concurrency: 64', 'concurrency: 64\n    Concurrency: 1', 'sets "concurrency" a second time'],
   ['concurrency: 64', 'concurrency: 64\n    concurrency: 1', ':8: not valid YAML: Map keys must be unique'],
   ['    concurrency', '\tconcurrency', ':7: not valid YAML'],
+  ['adapter: ', 'adapter:\u00a0', 'no-break space'],
   [CLEAN, '', 'destinations: is required'],
 ])('changing %j to %j names the file, the path and the fix', async (from, to, message) => {
   const error = await load(CLEAN.replace(from, () => to)).catch((thrown) => thrown);

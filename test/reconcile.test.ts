@@ -248,3 +248,13 @@ test('of people who resolve at once, one wins', async () => {
   expect(tries.flatMap((one) => (one.status === 'rejected' ? [one.reason.code] : []))).toEqual(range(3).map(() => 'wrong_state'));
   expect(await w.events('decided')).toHaveLength(1);
 });
+
+test("a recovery that takes several sweeps loses none of a dead relay's effects", async () => {
+  const w = await world();
+  await w.seed(1200);
+  await w.call('promote', { destination: 'out', claim: crypto.randomUUID(), relay: 'dead', ttlMs: 1, limit: 1200, target: 'default', dedupeMs: 600_000 });
+  const out = recording(undefined, { idempotency: { window: '1h' }, concurrency: 2000 });
+  await w.relay(out.adapter);
+  await expect.poll(w.counts).toEqual({ delivered: 1200 });
+  expect(out.sent.map(({ attempt }) => attempt)).toEqual(range(1200).map(() => 2));
+});

@@ -53,7 +53,7 @@ async function readText(file: string): Promise<string> {
 
 /** Reads a config file into options for `startRelay`. A mistake names the file, line and path. */
 export async function loadConfig(file: string): Promise<ResolvedConfig> {
-  const text = await readText(file);
+  const text = (await readText(file)).replace(/\r\n?/g, '\n');
   const lines = new LineCounter();
   // Scalars stay text, so that 1.10 or 007 is passed on as written. Plain errors quote no source line.
   const document = parseDocument(text, { schema: 'failsafe', customTags: ['null'], merge: true, prettyErrors: false, lineCounter: lines });
@@ -62,7 +62,11 @@ export async function loadConfig(file: string): Promise<ResolvedConfig> {
   const [syntax] = document.errors;
   if (syntax) {
     const line = text.split('\n')[lines.linePos(syntax.pos[0]).line - 1] ?? '';
-    const advice = /[^"']\$\{/.test(line) ? '; put quotes around a value with ${NAME}' : '';
+    const advice =
+      line.includes('\u00a0') ? '; the line has a no-break space, which must be a plain one'
+      : line.startsWith('```') ? '; remove the Markdown fence'
+      : /[^"']\$\{/.test(line) ? '; put quotes around a value with ${NAME}'
+      : '';
     throw new OutfenceError('invalid_config', `${at(syntax.pos[0])}: not valid YAML: ${syntax.message.replace(/: .*/s, '')}${advice}`);
   }
 

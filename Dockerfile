@@ -1,0 +1,18 @@
+FROM node:22-slim AS build
+WORKDIR /app
+COPY package.json package-lock.json .npmrc tsconfig.json ./
+COPY src src
+COPY adapters adapters
+RUN npm ci && npm prune --omit=dev --ignore-scripts
+
+FROM node:22-slim
+COPY --from=build /app/package.json /app/
+COPY --from=build /app/node_modules /app/node_modules
+COPY --from=build /app/dist /app/dist
+COPY migrations /app/migrations
+RUN ln -s /app/dist/src/cli/main.js /usr/local/bin/outfence && install -d -o node -g node /data
+USER node
+# outfence.yaml is read from here, and a shell journal belongs here too.
+WORKDIR /data
+ENTRYPOINT ["outfence"]
+CMD ["relay"]

@@ -1,0 +1,6 @@
+# The relay of docker-compose.yml reads this.
+destinations:
+  mail:
+    adapter: smtp
+    url: "${SMTP_URL}"
+    from: agent@example.com
