@@ -114,13 +114,12 @@ begin
 end $$;
 
 -- Moves or fences what the epoch before `w` left unfinished. Returns all that the new owner inherits.
+-- The caller holds the workflow and its queue rows.
 create function outfence.pass_on(w outfence.workflows, handoff boolean) returns jsonb language plpgsql as $$
 declare
   ids bigint[];
   e outfence.ledger;
 begin
-  -- From here no promotion can take these rows, and any that did has committed its claim.
-  perform from outfence.queue where parked in (false, true) and workflow_id = w.id for update;
   ids := array(select effect_id from outfence.unfinished where workflow_id = w.id);
   if cardinality(ids) = 0 then
     return '[]';
@@ -174,12 +173,8 @@ begin
       update outfence.workflows set epoch = epoch + 1, owner = new_owner, ttl_ms = ttl, released = false,
         expires_at = clock_timestamp() + outfence.ms(ttl)
       where name = workflow returning * into w;
-      inherited := outfence.pass_on(w, previous.released);
-      if inherited <> '[]' then
-        -- However long that took, the lease starts now.
-        update outfence.workflows set expires_at = clock_timestamp() + outfence.ms(ttl)
-        where name = workflow returning * into w;
-      end if;
+      -- From here no promotion can take these rows, and any that did has committed its claim.
+      perform from outfence.queue where parked in (false, true) and workflow_id = w.id for update;
       exit;
     elsif waits = 12 then
       raise using errcode = 'OF004',
@@ -197,6 +192,13 @@ begin
   insert into outfence.events (workflow_id, epoch, type, detail)
   values (w.id, w.epoch, 'lease_acquired', jsonb_build_object('owner', new_owner, 'transition',
     case when previous.id is null then 'first' when previous.released then 'handoff' else 'takeover' end));
+  if previous.id is not null then
+    inherited := outfence.pass_on(w, previous.released);
+  end if;
+  if inherited <> '[]' then
+    -- However long that took, the lease starts now.
+    update outfence.workflows set expires_at = clock_timestamp() + outfence.ms(ttl) where name = workflow returning * into w;
+  end if;
   return jsonb_build_object('acquired', true, 'epoch', w.epoch, 'owner', new_owner, 'expiresAt', w.expires_at,
     'inherited', inherited);
 end $$;
