@@ -1,6 +1,9 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { createOutbox, resultOf, text } from 'outfence';
 import { describe, expect, test } from 'vitest';
 import { z } from 'zod';
+import { ROOT } from './support/processes.js';
 import { DELIVERED, effect, inMs, range, recording, world } from './support/world.js';
 
 const mail = (payload, more = {}) => effect('reply', { payload: { to: 'a@example.com', ...payload }, mayDiffer: ['text', 'meta.mood'], ...more });
@@ -179,4 +182,12 @@ test('waiting gives the result, or says why there is none', async () => {
     await expect(lease.result('later', { signal: AbortSignal.timeout(20) })).rejects.toMatchObject({ name: 'TimeoutError' });
     await expect(lease.result('typo')).rejects.toMatchObject({ code: 'not_found' });
   });
+});
+
+test("the SQL page's example runs", async () => {
+  const w = await world();
+  const page = readFileSync(join(ROOT, 'docs/sql.md'), 'utf8');
+  await w.sql(/```sql\n([^]+?)```/.exec(page)[1]);
+  await w.relay({ mail: recording().adapter, tickets: recording(() => ({ outcome: 'delivered', result: { number: 12 } })).adapter });
+  await expect.poll(() => w.get('reply', 'inbox/msg-8f2')).toMatchObject({ status: 'delivered', payload: { text: 'It is #12' } });
 });
