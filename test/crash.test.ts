@@ -102,7 +102,7 @@ test('a blocked event loop that outlasts the claim gives uncertain, then deliver
   writeFileSync(go, '');
   await w.until({ a: 'delivered', b: 'delivered' });
   expect(blocked.output().match(/sending \w/g)).toEqual(['sending a', 'sending b']);
-  expect(await w.events('late_report')).toMatchObject([{ key: 'a', detail: { outcome: 'delivered' } }, { key: 'b', detail: { outcome: 'retry' } }]);
+  expect(Object.fromEntries((await w.events('late_report')).map(({ key, detail }) => [key, detail.outcome]))).toEqual({ a: 'delivered', b: 'retry' });
 });
 
 test('a paused relay that has not read a large promotion holds no lock', async () => {

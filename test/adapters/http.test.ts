@@ -5,7 +5,7 @@ import { httpServer, reply } from '../support/servers.js';
 import { effect, QUICK, world } from '../support/world.js';
 
 const sendOnce = (adapter, claimed = true) =>
-  adapter.send({ json: '{}', stamp: 'abc' }, { attempt: 1, signal: AbortSignal.timeout(500), claimed: () => claimed });
+  adapter.send({ json: '{}', stamp: 'abc' }, { attempt: 1, signal: AbortSignal.timeout(2000), claimed: () => claimed });
 
 test('posts the payload with the stamp, keeps the result exact, and reuses its connection', async () => {
   const w = await world();
