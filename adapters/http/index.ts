@@ -10,19 +10,23 @@ import { bodyOf, describe, HttpClient, type NoResponse, type Response, retryAfte
 const MAX_RESPONSE_BYTES = 65_536;
 const OWN_HEADERS = /^(host|content-length|transfer-encoding|connection|keep-alive|upgrade|expect|idempotency-key)$/i;
 const PLAIN_HEADERS = /^(accept.*|content-type|user-agent|.*-version)$/;
+const BASE_HEADERS = { 'content-type': 'application/json', 'user-agent': 'outfence' };
+
+const headerSettings = z
+  .record(
+    z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, 'is not a header name').refine((name) => !OWN_HEADERS.test(name), 'is set by the adapter'),
+    z.string().trim().regex(/^[\t\x20-\x7e]*$/, 'must be printable ASCII on one line'),
+  )
+  .prefault({});
 
 const schema = destinationOptions.extend({
   url: url('http', 'https'),
-  headers: z
-    .record(
-      z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, 'is not a header name').refine((name) => !OWN_HEADERS.test(name), 'is set by the adapter'),
-      z.string().trim().regex(/^[\t\x20-\x7e]*$/, 'must be printable ASCII on one line'),
-    )
-    .prefault({}),
+  headers: headerSettings,
   idempotency: z.object({ window: longDuration }).optional(),
   lookup: z
     .object({
       url: url('http', 'https').refine((text) => /^[^/]*\/\/[^/?{]*[/?].*\{stamp\}/.test(text), 'must have {stamp} in its path or query'),
+      headers: headerSettings,
       consistent: flag.prefault(false),
     })
     .optional(),
@@ -38,8 +42,11 @@ function secretsIn(address: URL): string[] {
   return [unescape(address.password || address.username), ...tokens, ...named];
 }
 
-function basicAuth({ username, password }: URL): Record<string, string> {
-  return username || password ? { authorization: `Basic ${Buffer.from(unescape(`${username}:${password}`)).toString('base64')}` } : {};
+function headersFor({ username, password }: URL, given: Record<string, string>): Record<string, string> {
+  return {
+    ...((username || password) && { authorization: `Basic ${Buffer.from(unescape(`${username}:${password}`)).toString('base64')}` }),
+    ...Object.fromEntries(Object.entries(given).map(([name, value]) => [name.toLowerCase(), value])),
+  };
 }
 
 const resultOf = (response: Response): object => ({ status: response.status, body: bodyOf(response), truncated: response.truncated || undefined });
@@ -50,15 +57,14 @@ export function http(options: HttpOptions): Adapter {
   const address = new URL(text);
   const path = address.pathname + address.search;
   const client = new HttpClient(address.origin, MAX_RESPONSE_BYTES);
-  const headers: Record<string, string> = {
-    'content-type': 'application/json',
-    'user-agent': 'outfence',
-    ...basicAuth(address),
-    ...Object.fromEntries(Object.entries(given).map(([name, value]) => [name.toLowerCase(), value])),
-  };
+  const headers = { ...BASE_HEADERS, ...headersFor(address, given) };
   const lookupAddress = lookup && new URL(lookup.url);
   const lookupClient = lookupAddress && new HttpClient(lookupAddress.origin, MAX_RESPONSE_BYTES);
-  const lookupHeaders = { ...headers, ...(lookupAddress && basicAuth(lookupAddress)) };
+  // One origin's credentials never go to another.
+  const lookupHeaders = {
+    ...(lookupAddress?.origin === address.origin ? headers : BASE_HEADERS),
+    ...(lookup && headersFor(lookupAddress!, lookup.headers)),
+  };
 
   async function reconcile({ stamp }: Effect, { signal }: LookupContext): Promise<LookupAnswer> {
     const ask = (wanted: string): Promise<Response | NoResponse> => {

@@ -99,3 +99,14 @@ test('secrets in the address and headers reach no row or log, even when the serv
   expect(stored).toContain('[secret]');
   expect([stored.includes('SECRET'), stored.includes(basic)]).toEqual([false, false]);
 });
+
+test("a look-up at another origin gets its own credentials, and not the destination's", async () => {
+  const notFound = (_, response) => reply(response, 404);
+  const [own, other] = [await httpServer(notFound), await httpServer(notFound)];
+  for (const lookup of [{ url: `${own.url}/{stamp}` }, { url: `${other.url}/{stamp}`, headers: { 'X-Status-Key': 'theirs' } }]) {
+    const adapter = http({ url: own.url, headers: { Authorization: 'Bearer ours' }, lookup });
+    await adapter.reconcile({ stamp: 'abc' }, { signal: AbortSignal.timeout(5000) });
+  }
+  expect([own, other].map(({ requests: [{ headers }] }) => [headers.authorization, headers['x-status-key']]))
+    .toEqual([['Bearer ours', undefined], [undefined, 'theirs']]);
+});
