@@ -70,7 +70,7 @@ test('a file that is not UTF-8 says so', async () => {
 test('the library takes the same settings, with the same checks', async () => {
   const w = await world();
   await expect(w.relay({ out: { adapter: 'http', url: 'x' } })).rejects.toThrow('destinations.out.url: must be a URL');
-  expect(() => defineAdapter({ send() {}, timeoutMs: 5 } as any)).toThrow('did you mean "timeout"?');
+  expect(() => defineAdapter({ send() {}, timeoutMs: 5 })).toThrow('did you mean "timeout"?');
   await w.write(effect('a'));
   await w.relay({ out: { adapter: 'http', url: (await httpServer()).url, timeout: '10s' } });
   await w.until({ a: 'delivered' });

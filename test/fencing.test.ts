@@ -76,6 +76,17 @@ describe('G1: an effect exists if and only if its transaction committed', () => 
     expect([await w.cases(), await w.statuses()]).toEqual([[], { 'not awaited': 'pending' }]);
   });
 
+  test.each(['/* helper */ commit', 'select 1; rollback', { text: 'rollback and chain' }])(
+    'a transaction that %j ended takes no more writes, and is not reported as committed', async (statement) => {
+      const w = await withCases();
+      const swallowing = w.outbox.run('w', (lease) => lease.transaction(async (tx) => {
+        await tx.query(statement).catch(() => {});
+        await tx.query(`insert into cases values ('with no fence')`).catch(() => {});
+      }));
+      await expect(swallowing).rejects.toMatchObject({ code: 'invalid_input' });
+      expect(await w.cases()).toEqual([]);
+    });
+
   test('a lost reply to COMMIT is reported as unknown, and repeating the keys is safe', async () => {
     const w = await world();
     const proxy = await databaseProxy(w.url);

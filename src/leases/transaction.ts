@@ -11,6 +11,8 @@ export interface Transaction<Payloads extends PayloadSchemas = PayloadSchemas>
 
 // Past the end of the fenced transaction, the caller's statements would commit with no fence.
 const ENDS_TRANSACTION = /^\s*(commit|end|abort|rollback(?!\s+((work|transaction)\s+)?to\b))\b/i;
+const MAY_END_TRANSACTION = new Set(['COMMIT', 'ROLLBACK', 'PREPARE']);
+const OWN_END = 'lease.transaction ends its own transaction: return to commit, or throw to roll back';
 const IDLE_TIMEOUT = '25P03';
 
 export class FencedTransaction<Payloads extends PayloadSchemas> extends Writer<Payloads, never> implements Transaction<Payloads> {
@@ -20,6 +22,7 @@ export class FencedTransaction<Payloads extends PayloadSchemas> extends Writer<P
   cutOff = false;
   readonly #database: Database;
   #connection: Connection | undefined;
+  #xid: string | undefined;
   #lastWrite: Promise<unknown> = Promise.resolve();
   #failure: unknown;
 
@@ -29,14 +32,15 @@ export class FencedTransaction<Payloads extends PayloadSchemas> extends Writer<P
   }
 
   async query<Row = Record<string, unknown>>(text: string, values?: unknown[]): Promise<QueryResult<Row>> {
-    if (this.#connection === undefined) {
+    const connection = this.#connection;
+    if (connection === undefined) {
       throw new OutfenceError('invalid_input', 'this transaction has ended: await all of its work inside the callback');
     }
-    if (ENDS_TRANSACTION.test(text)) {
-      throw new OutfenceError('invalid_input', 'lease.transaction ends its own transaction: return to commit, or throw to roll back');
-    }
+    if (ENDS_TRANSACTION.test(text)) throw new OutfenceError('invalid_input', OWN_END);
     try {
-      return await this.#connection.query<Row>(text, values);
+      const result = await connection.query<Row>(text, values);
+      if ([result].flat().some(({ command }) => MAY_END_TRANSACTION.has(command))) await this.#checkStillOpen(connection);
+      return result;
     } catch (error) {
       // Once a statement has failed, the later ones only say so.
       if (codeOf(error) !== '25P02') this.#failure = error;
@@ -46,13 +50,13 @@ export class FencedTransaction<Payloads extends PayloadSchemas> extends Writer<P
 
   async run<Result>(work: (tx: Transaction<Payloads>) => Promise<Result> | Result): Promise<Result> {
     const connection = await this.#database.connect();
-    let xid: string | undefined;
     let committing = false;
     try {
-      xid = await this.#begin(connection);
+      this.#xid = await this.#begin(connection);
       this.#connection = connection;
       const result = await work(this);
       await this.#lastWrite;
+      if (this.#connection === undefined) throw new OutfenceError('invalid_input', OWN_END);
       this.#connection = undefined;
       committing = connection.failure === undefined;
       // After a swallowed error, COMMIT rolls back and reports no error.
@@ -66,7 +70,7 @@ export class FencedTransaction<Payloads extends PayloadSchemas> extends Writer<P
       this.cutOff = await connection.query('rollback').then(() => false, () => true);
       connection.release(this.cutOff);
       if (!this.cutOff) throw error;
-      throw await this.#explainLoss([this.#failure, error, connection.failure], committing ? xid : undefined);
+      throw await this.#explainLoss([this.#failure, error, connection.failure], committing ? this.#xid : undefined);
     } finally {
       connection.release();
     }
@@ -89,6 +93,14 @@ export class FencedTransaction<Payloads extends PayloadSchemas> extends Writer<P
     } catch (error) {
       throw fromSql(error);
     }
+  }
+
+  /** The text does not always show an end, and rolling back to a savepoint has the same tag, so ask the server. */
+  async #checkStillOpen(connection: Connection): Promise<void> {
+    const { rows } = await connection.query<{ xid: string | null }>('select pg_current_xact_id_if_assigned()::text as xid');
+    if (rows[0]?.xid === this.#xid) return;
+    this.#connection = undefined;
+    throw new OutfenceError('invalid_input', OWN_END);
   }
 
   async #explainLoss(errors: unknown[], committingXid: string | undefined): Promise<OutfenceError> {

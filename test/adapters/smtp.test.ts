@@ -16,7 +16,7 @@ async function send(server, payload, status, options = {}) {
 }
 
 const sendOnce = (url, claimed = true): any =>
-  smtp({ url, from: 'agent@example.com' }).send({ payload: MAIL, stamp: 'abc' } as any, { attempt: 1, signal: AbortSignal.timeout(5000), claimed: () => claimed });
+  smtp({ url, from: 'agent@example.com' }).send({ payload: MAIL, stamp: 'abc' }, { attempt: 1, signal: AbortSignal.timeout(5000), claimed: () => claimed });
 
 test('sends a whole message, with a stamp, a hidden Bcc and no injected header', async () => {
   const server = await mailServer();
